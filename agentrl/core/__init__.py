@@ -1,0 +1,1 @@
+"""The maths that every algorithm shares: tensors in, tensors out."""

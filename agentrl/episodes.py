@@ -1,0 +1,166 @@
+"""The one loop that plays text episodes, for training and evaluation alike."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+import numpy as np
+
+from agentrl_envs import UsageError
+from agentrl_envs.errors import describe
+from agentrl_envs.registry import EnvFactory
+
+Message = dict[str, Any]
+Split = Literal["train", "validation", "test"]
+
+# Each split has its own range of seeds, so even an environment that ignores the split is scored on unseen seeds.
+SPLIT_SIZE = 1_000_000
+_FIRST_SEED = {"test": 0, "validation": SPLIT_SIZE, "train": 2 * SPLIT_SIZE}
+_TRAINING_SEEDS = 2**31 - _FIRST_SEED["train"]
+
+
+@dataclass(frozen=True)
+class Task:
+    """What to play. `sample` seeds the policy's own choices, so an episode does not depend on its batch."""
+
+    seed: int
+    split: Split
+    sample: tuple[int, ...] = ()
+
+    def random(self) -> np.random.Generator:
+        return np.random.default_rng([self.seed, *self.sample])
+
+
+def scoring_tasks(split: Split, count: int, seed: int = 0) -> list[Task]:
+    """The same tasks for every run, so that scores can be compared."""
+    return [Task(_FIRST_SEED[split] + index, split, (seed,)) for index in range(count)]
+
+
+def training_tasks(seed: int, update: int, count: int, group: int) -> list[Task]:
+    """`group` episodes of each of `count` tasks that no other update of this run plays."""
+    first = int(np.random.default_rng(seed).integers(_TRAINING_SEEDS)) + update * count
+    seeds = [_FIRST_SEED["train"] + (first + index) % _TRAINING_SEEDS for index in range(count)]
+    return [Task(task_seed, "train", (seed, member)) for task_seed in seeds for member in range(group)]
+
+
+@dataclass(frozen=True)
+class Turn:
+    reply: str
+    observation: str
+    reward: float
+    invalid: bool
+    tool_errors: int
+
+
+@dataclass
+class Episode:
+    task: Task
+    system: str = ""
+    prompt: str = ""
+    turns: list[Turn] = field(default_factory=list)
+    success: bool = False
+    truncated: bool = False
+    failure: str | None = None
+    """Why the environment broke down. Such an episode is left out of training and of scores."""
+
+    @property
+    def total_reward(self) -> float:
+        return sum(turn.reward for turn in self.turns)
+
+
+class Game:
+    """An episode in play: its environment, and what the policy must know to reply."""
+
+    def __init__(self, make_env: EnvFactory, task: Task, max_turns: int) -> None:
+        self.episode = Episode(task)
+        self.over = False
+        self.unread: list[Message] = []
+        """The messages since the last reply."""
+        self._max_turns = max_turns
+        self._closing = ExitStack()
+        try:
+            self.env = make_env()
+            self._closing.callback(self.env.close)
+            observation, info = self.env.reset(seed=task.seed, options={"split": task.split})
+            self.episode.system, self.episode.prompt = info.get("system", ""), _text(observation)
+            self.tools: list[dict[str, Any]] = info.get("tools", [])
+            self.require_call: bool = info.get("require_call", False)
+            self.max_calls: int = info.get("max_calls", 1)
+            self._read(observation, info)
+            if self.episode.system:
+                self.unread.insert(0, {"role": "system", "content": self.episode.system})
+        except Exception as error:
+            self._fail(error)
+
+    def step(self, reply: str) -> None:
+        illegal = self.legal_replies is not None and reply not in self.legal_replies
+        try:
+            observation, reward, terminated, truncated, info = self.env.step(reply)
+            if not math.isfinite(reward):
+                raise UsageError(f"The reward is {reward}.")
+            invalid = bool(info.get("invalid", illegal))
+            turn = Turn(reply, _text(observation), float(reward), invalid, info.get("tool_errors", 0))
+            self._read(observation, info)
+        except Exception as error:
+            return self._fail(error)
+        self.episode.turns.append(turn)
+        self.episode.success = bool(info.get("is_success", False))
+        self.episode.truncated = bool(truncated and not terminated)
+        self.over = bool(terminated or truncated or len(self.episode.turns) >= self._max_turns)
+
+    def truncate(self) -> None:
+        """End the episode because the policy has no room for it."""
+        self.over = self.episode.truncated = True
+
+    def close(self) -> None:
+        try:
+            self._closing.close()
+        except Exception as error:
+            self._fail(error)
+
+    def _read(self, observation: str, info: dict[str, Any]) -> None:
+        self.legal_replies = [_text(action) for action in info.get("actions", ())] or None
+        results = [{"role": "tool", **result} for result in info.get("tool_results", ())]
+        self.unread = results or [{"role": "user", "content": observation}]
+
+    def _fail(self, error: Exception) -> None:
+        self.over = True
+        cause = str(error) if isinstance(error, UsageError) else describe(error)
+        self.episode.failure = self.episode.failure or cause
+
+
+class Policy(Protocol):
+    def replies(self, games: Sequence[Game]) -> Iterator[tuple[Game, str]]:
+        """Yield replies, in any order, until every game is over. Each is played before the next is asked for."""
+
+
+def play(make_env: EnvFactory, policy: Policy, tasks: Sequence[Task], max_turns: int, at_once: int) -> list[Episode]:
+    """One episode of each task, in order. At most `at_once` are in play, which bounds memory."""
+    episodes = []
+    for start in range(0, len(tasks), at_once):
+        with ExitStack() as closing:
+            games = []
+            for task in tasks[start : start + at_once]:
+                games.append(Game(make_env, task, max_turns))
+                closing.callback(games[-1].close)
+            for game, reply in policy.replies(games):
+                game.step(reply)
+        episodes += [game.episode for game in games]
+    return episodes
+
+
+def check_env(make_env: EnvFactory) -> Game:
+    """Start one episode, so that a broken environment is refused before any slow work."""
+    game = Game(make_env, Task(_FIRST_SEED["train"], "train"), max_turns=1)
+    game.close()
+    if game.episode.failure:
+        raise UsageError(f"The environment failed to start: {game.episode.failure}")
+    return game
+
+
+def _text(value: Any) -> str:
+    if not isinstance(value, str):
+        raise UsageError(f"A language model needs str observations and actions, but got {type(value).__name__}.")
+    return value

@@ -1,0 +1,1 @@
+"""Language-model agents: chat format, grammar, trie, sampler and trainer."""

@@ -1,0 +1,97 @@
+"""Episodes packed for the update, in micro-batches cut by a token budget."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from agentrl.llm.credit import Credit, Steps
+from agentrl.llm.network import Network
+from agentrl.llm.trace import Trace
+
+
+@dataclass(frozen=True)
+class Sample:
+    trace: Trace
+    steps: Steps
+    credit: Credit
+
+    @property
+    def inputs(self) -> list[int]:
+        """The ids up to the last one that a loss reads."""
+        targets = [choice.position for choice in self.trace.choices[-1:]] + self.trace.forced[-1:]
+        return self.trace.ids[: max([self.steps.states[-1] + 1, *targets])]
+
+
+@dataclass
+class MicroBatch:
+    """Only the forward pass is shared: each occurrence of a token has its own entry, advantage and loss term."""
+
+    inputs: dict[str, Any]
+    positions: list[int]
+    """Where logits are needed: a row for each entry of `allowed`, then the rows that predict forced tokens."""
+    allowed: list[bytes | None]
+    choice_rows: Tensor
+    choice_tokens: Tensor
+    sampled_log_probs: Tensor
+    advantages: Tensor
+    forced_rows: Tensor
+    forced_tokens: Tensor
+    states: Tensor
+    targets: Tensor
+    reference_log_probs: Tensor | None = None
+
+
+def split_by_budget(samples: list[Sample], token_budget: int, shared: bool) -> Iterator[list[Sample]]:
+    """Runs of samples that compute at most `token_budget` tokens. A longer episode gets a run to itself."""
+    run: list[Sample] = []
+    previous: list[int] = []
+    size = 0
+    # Sorted, an episode shares the most with the one before it; rows of like length need the least padding.
+    for sample in sorted(samples, key=lambda sample: sample.inputs if shared else [len(sample.inputs)]):
+        ids = sample.inputs
+        common = len(os.path.commonprefix([previous, ids]))  # type: ignore[type-var]  # noqa: RUF071
+        size = size + len(ids) - common if shared else (len(run) + 1) * len(ids)
+        if run and size > token_budget:
+            yield run
+            run, size = [], len(ids)
+        run.append(sample)
+        previous = ids
+    if run:
+        yield run
+
+
+def pack(samples: list[Sample], network: Network, with_forced: bool) -> MicroBatch:
+    """With no samples, a batch whose loss is zero, for a process that has less work than the others."""
+    inputs, places = network.pack([sample.inputs for sample in samples] or [[0]])
+    distributions: dict[tuple[int, bytes | None], int] = {}
+    forced_places: dict[int, int] = {}
+    choices, forced, states = [], [], []
+    for sample, place in zip(samples, places, strict=False):
+        trace, credit = sample.trace, sample.credit
+        for choice, step in zip(trace.choices, sample.steps.step_of_choice, strict=True):
+            row = distributions.setdefault((place[choice.position - 1], choice.allowed), len(distributions))
+            choices.append((row, trace.ids[choice.position], choice.log_prob, credit.advantages[step]))
+        for position in trace.forced if with_forced else ():
+            forced.append((forced_places.setdefault(place[position - 1], len(forced_places)), trace.ids[position]))
+        states += [(place[state], target) for state, target in zip(sample.steps.states, credit.targets, strict=True)]
+
+    def column(records: list[Any], index: int, dtype: torch.dtype = torch.long) -> Tensor:
+        return torch.tensor([record[index] for record in records], dtype=dtype, device=network.device)
+
+    return MicroBatch(
+        inputs=inputs,
+        positions=[place for place, _ in distributions] + list(forced_places),
+        allowed=[allowed for _, allowed in distributions],
+        choice_rows=column(choices, 0),
+        choice_tokens=column(choices, 1),
+        sampled_log_probs=column(choices, 2, torch.float32),
+        advantages=column(choices, 3, torch.float32),
+        forced_rows=column(forced, 0),
+        forced_tokens=column(forced, 1),
+        states=column(states, 0),
+        targets=column(states, 1, torch.float32),
+    )

@@ -1,0 +1,63 @@
+"""Trainer checkpoints that are atomic and include the critic."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+from peft import PeftModel
+from safetensors.torch import load_file, save_file
+from transformers import Trainer
+from transformers.trainer_utils import rotate_checkpoints
+
+from agentrl.runs.files import publish
+
+VALUE_HEAD = "value_head.safetensors"
+_STAGING = ".partial"
+
+
+class AtomicCheckpoints(Trainer):
+    """Writes each checkpoint aside and renames it, so a `checkpoint-N` folder is whole or absent."""
+
+    _staging = False
+
+    def _get_output_dir(self, trial: Any) -> str:
+        return str(Path(super()._get_output_dir(trial), _STAGING if self._staging else ""))
+
+    def _save_checkpoint(self, model: Any, trial: Any) -> None:
+        folder, name = Path(self._get_output_dir(trial)), f"checkpoint-{self.state.global_step}"
+        if self.args.should_save:
+            shutil.rmtree(folder / _STAGING, ignore_errors=True)
+        self.accelerator.wait_for_everyone()
+        self._staging = True
+        try:
+            # Not TRL's method, which also writes a model card that describes GRPO.
+            Trainer._save_checkpoint(self, model, trial)
+        finally:
+            self._staging = False
+        self.accelerator.wait_for_everyone()
+        if self.args.should_save:
+            publish(folder / _STAGING / name, folder / name)
+            (folder / _STAGING).rmdir()
+            rotate_checkpoints(str(folder), self.args.save_total_limit, use_mtime=False)
+
+    def _save(self, output_dir: str | None = None, state_dict: dict[str, Any] | None = None) -> None:
+        """A plain adapter or model and its tokenizer, with the value head in a file of its own."""
+        if not self.args.should_save:
+            return
+        folder = Path(output_dir or self.args.output_dir)
+        weights = dict(state_dict or self.model.state_dict())
+        head = {key.removeprefix("value_head."): weights.pop(key) for key in list(weights) if "value_head." in key}
+        adapters = {"selected_adapters": ["default"], "save_embedding_layers": False}
+        self.model.save_pretrained(folder, state_dict=weights, **(adapters if isinstance(self.model, PeftModel) else {}))
+        self.processing_class.save_pretrained(folder)
+        if head:
+            save_file(head, folder / VALUE_HEAD)
+
+    def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
+        super()._load_from_checkpoint(resume_from_checkpoint, model)
+        if hasattr(self.model, "value_head"):
+            self.model.value_head.load_state_dict(load_file(Path(resume_from_checkpoint, VALUE_HEAD)))
+
+    def _issue_warnings_after_load(self, load_result: Any) -> None:
+        load_result.missing_keys[:] = [key for key in load_result.missing_keys if "value_head." not in key]
+        super()._issue_warnings_after_load(load_result)

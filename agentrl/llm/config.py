@@ -1,0 +1,80 @@
+"""The trainer's arguments."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from transformers import TrainingArguments
+from trl import GRPOConfig
+
+from agentrl.llm.hardware import pick_device
+from agentrl.recipe import Algorithm, Device, Dtype, Rollout, check_batch
+from agentrl.validation import validate
+from agentrl_envs import UsageError
+
+_OURS_INSTEAD = {
+    "beta": "algorithm.kl_weight",
+    "epsilon": "algorithm.clip",
+    "num_iterations": "algorithm.epochs",
+    "entropy_coef": "algorithm.entropy_weight",
+    "num_generations": "rollout.group",
+    "generation_batch_size": "rollout.tasks",
+    "temperature": "rollout.temperature",
+    "max_completion_length": "rollout.max_tokens",
+    "max_tool_calling_iterations": "rollout.max_turns",
+    "per_device_train_batch_size": "token_budget",
+    "gradient_accumulation_steps": "token_budget",
+    "num_train_epochs": "max_steps",
+    "bf16": "dtype",
+    "fp16": "dtype",
+    "eval_strategy": "agentrl.evaluate",
+    "eval_on_start": "agentrl.evaluate",
+}
+_IGNORED = (
+    {each.name for each in fields(GRPOConfig)} - {each.name for each in fields(TrainingArguments)}
+    | {*_OURS_INSTEAD, "label_smoothing_factor", "neftune_noise_alpha", "deepspeed", "use_liger_kernel"}
+) - {"model_init_kwargs"}
+
+
+@dataclass
+class AgentConfig(GRPOConfig):
+    """`TrainingArguments`, in which a step is one update, with a recipe's `algorithm` and `rollout` sections.
+
+    Options of TRL's that this trainer's sampler and loss would ignore are refused.
+    """
+
+    algorithm: Any = "ppo"
+    rollout: Any = field(default_factory=dict)
+    compute_device: Device = "auto"
+    dtype: Dtype = "auto"
+    token_budget: int = 2048
+    learning_rate: float | None = None
+    """Overrides `algorithm.learning_rate`."""
+    max_steps: int = 50
+    lr_scheduler_type: str = "constant_with_warmup"
+    logging_steps: float = 1
+    save_steps: float = 10
+    save_total_limit: int | None = 2
+    activation_checkpointing: bool = False
+    dataloader_pin_memory: bool = False
+    ddp_find_unused_parameters: bool | None = False
+
+    def __post_init__(self) -> None:
+        for each in fields(self):
+            if each.name in _IGNORED and getattr(self, each.name) != each.default:
+                instead = f" Use {_OURS_INSTEAD[each.name]}." if each.name in _OURS_INSTEAD else ""
+                raise UsageError(f"AgentTrainer would ignore '{each.name}'.{instead}")
+        self.algorithm = validate(Algorithm, self.algorithm, "algorithm")
+        self.rollout = validate(Rollout, self.rollout, "rollout")
+        check_batch(self.algorithm, self.rollout)
+        if self.learning_rate is None:
+            self.learning_rate = self.algorithm.learning_rate
+        self.use_cpu: bool = self.use_cpu or pick_device(self.compute_device) == "cpu"
+        # TRL sets up the reference policy from beta. Precision is ours, so that sampling and the update agree.
+        self.beta, self.bf16 = self.algorithm.kl_weight, False
+        super().__post_init__()
+        if self.rollout.tasks < self.world_size:
+            raise UsageError(f"rollout.tasks is {self.rollout.tasks}, too few for {self.world_size} processes.")
+
+    def to_dict(self) -> dict[str, Any]:
+        sections = {"algorithm": self.algorithm.model_dump(), "rollout": self.rollout.model_dump()}
+        return {**super().to_dict(), **sections}

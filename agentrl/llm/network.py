@@ -1,0 +1,110 @@
+"""A causal language model as a policy and a critic: logits and values at chosen positions only."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from agentrl.llm import attention
+from agentrl.llm.trie import Trie
+
+
+class ValueHead(nn.Linear):
+    """Starts at zero, and reads normalised states, whose raw scale differs widely between models."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__(width, 1)
+        nn.init.zeros_(self.weight)
+        nn.init.zeros_(self.bias)
+
+    def forward(self, input: Tensor) -> Tensor:
+        with torch.autocast(input.device.type, enabled=False):
+            return super().forward(nn.functional.layer_norm(input.float(), input.shape[-1:])).squeeze(-1)
+
+
+@dataclass(frozen=True)
+class Output:
+    logits: Tensor
+    """[positions asked for, vocabulary], in float32."""
+    values: Tensor
+    """One for each position of the flattened input; zeros without a value head."""
+    cache: Any
+
+
+class Network:
+    """Runs a model on a trie where that is exact, and on flat rows where it is not."""
+
+    def __init__(self, model: Any, dtype: torch.dtype | None = None, allow_trie: bool = True) -> None:
+        self.model = model.eval()
+        self.dtype = dtype or model.dtype
+        self.config = model.config.get_text_config()
+        self.vocabulary_size: int = model.get_output_embeddings().weight.shape[0]
+        self.uses_trie = allow_trie and self._try_trie()
+
+    @property
+    def device(self) -> torch.device:
+        return self.model.device
+
+    @property
+    def value_head(self) -> ValueHead | None:
+        return getattr(self.model, "value_head", None)
+
+    def run(self, inputs: dict[str, Any], positions: Sequence[int], wrapped: nn.Module | None = None) -> Output:
+        """`positions` index the flattened input. `wrapped` is the model inside DDP or FSDP, whose hooks must run."""
+        values = []
+
+        # A hook before the LM head keeps the model's own scaling of logits, and puts the critic inside its forward.
+        def read_out(_: nn.Module, arguments: tuple[Tensor]) -> Tensor:
+            states, head = arguments[0].flatten(0, 1), self.value_head
+            values.append(head(states) if head else torch.zeros(len(states), device=states.device))
+            return states[None, torch.tensor(positions, dtype=torch.long, device=states.device)]
+
+        with (
+            self.model.get_output_embeddings().register_forward_pre_hook(read_out),
+            torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype != self.model.dtype),
+        ):
+            output = (self.model if wrapped is None else wrapped)(**inputs)
+        return Output(output.logits[0].float(), values[0], output.get("cache"))
+
+    def pack(self, sequences: Sequence[list[int]]) -> tuple[dict[str, Any], list[list[int]]]:
+        """The inputs that compute whole sequences, and where each of their tokens lies in the flattened input."""
+        return self._pack_trie(sequences) if self.uses_trie else self._pack_rows(sequences)
+
+    def _pack_trie(self, sequences: Sequence[list[int]]) -> tuple[dict[str, Any], list[list[int]]]:
+        trie = Trie()
+        paths: list[list[int]] = [[] for _ in sequences]
+        for path, ids in zip(paths, sequences, strict=True):
+            trie.extend(path, ids)
+        return attention.trie_inputs(trie, self.device), paths
+
+    def _pack_rows(self, sequences: Sequence[list[int]]) -> tuple[dict[str, Any], list[list[int]]]:
+        # Padding on the right comes after every real token, so a causal model needs no mask for it.
+        width = max(map(len, sequences))
+        rows = torch.tensor([ids + [0] * (width - len(ids)) for ids in sequences], device=self.device)
+        places = [list(range(row * width, row * width + len(ids))) for row, ids in enumerate(sequences)]
+        return {"input_ids": rows, "attention_mask": torch.ones_like(rows), "use_cache": False}, places
+
+    @torch.no_grad()
+    def _try_trie(self) -> bool:
+        """Switch the model to trie attention if that gives what its own attention gives."""
+        # A short probe would not reach the end of a window, so those are ruled out by the config.
+        layers = getattr(self.config, "layer_types", None)
+        windowed = set(layers) != {"full_attention"} if layers else getattr(self.config, "sliding_window", None)
+        if windowed or not self.model.is_backend_compatible():
+            return False
+        probe = [[5, 6, 7, 8, 9, 10], [5, 6, 11, 12]]
+        inputs, places = self._pack_rows(probe)
+        expected = self.run(inputs, places[1]).logits
+        original = self.model.config._attn_implementation
+        self.model.set_attn_implementation(attention.NAME)
+        inputs, places = self._pack_trie(probe)
+        try:
+            error = float((self.run(inputs, places[1]).logits - expected).norm() / expected.norm())
+        except (TypeError, ValueError, RuntimeError):
+            error = torch.inf
+        if error < (1e-4 if self.dtype == torch.float32 else 5e-2):
+            return True
+        self.model.set_attn_implementation(original)
+        return False

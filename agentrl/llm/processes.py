@@ -1,0 +1,33 @@
+"""Sharing work between the processes that accelerate starts. With one process, all of this is the identity."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+from torch import distributed
+
+Item = TypeVar("Item")
+
+
+def rank_and_size() -> tuple[int, int]:
+    return (distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else (0, 1)
+
+
+def from_all(item: Item) -> list[Item]:
+    """Every process's item, by rank."""
+    if not distributed.is_initialized():
+        return [item]
+    items = [item] * distributed.get_world_size()
+    distributed.all_gather_object(items, item)
+    return items
+
+
+def own_indices(count: int, group: int = 1) -> list[int]:
+    """This process's share of `count` items, dealt out in whole groups."""
+    rank, size = rank_and_size()
+    return [index for index in range(count) if index // group % size == rank]
+
+
+def collect(indices: Sequence[int], items: Sequence[Item]) -> list[Item]:
+    """The items of all processes, in the order that they had before they were dealt out."""
+    merged = {index: item for share in from_all(list(zip(indices, items, strict=True))) for index, item in share}
+    return [merged[index] for index in sorted(merged)]

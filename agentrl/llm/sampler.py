@@ -1,0 +1,137 @@
+"""A language model as the policy of many multi-turn episodes at once."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from agentrl.episodes import Episode, Game, Task, play
+from agentrl.llm.chat import ChatFormat
+from agentrl.llm.decoders import FlatDecoder, TrieDecoder
+from agentrl.llm.distribution import draw, token_log_probs
+from agentrl.llm.grammar import Grammars
+from agentrl.llm.network import Network
+from agentrl.llm.reply import Writer, write_reply
+from agentrl.llm.trace import Trace
+from agentrl.recipe import Rollout
+from agentrl_envs import UsageError
+from agentrl_envs.registry import EnvFactory
+
+
+@dataclass(eq=False)
+class _Seat:
+    game: Game
+    trace: Trace
+    random: np.random.Generator
+    writer: Writer | None = None
+    allowed: bytes | None = None
+    drawn: tuple[int, float] | None = None
+    sees_final_state: bool = False
+
+
+class Sampler:
+    """Episodes do not wait for each other's turns: every forward pass serves all that need a token."""
+
+    def __init__(self, network: Network, tokenizer: object, rollout: Rollout, token_budget: int) -> None:
+        self.network, self.rollout, self._token_budget = network, rollout, token_budget
+        eos = network.model.generation_config.eos_token_id
+        self.chat = ChatFormat(tokenizer, [eos] if isinstance(eos, int) else eos or [], rollout.thinking > 0)
+        self._grammars = Grammars(self.chat, network.vocabulary_size) if rollout.grammar else None
+        limits = (rollout.max_context, getattr(network.config, "max_position_embeddings", None))
+        self._context = min(filter(None, limits), default=2**31)
+        thought = rollout.thinking + len(self.chat.encode("</think>\n\n")) if rollout.thinking else 0
+        self._longest_reply = thought + rollout.max_tokens + 1
+        self._temperature = rollout.temperature
+        self._traces: list[Trace] = []
+
+    def sample(
+        self, make_env: EnvFactory, tasks: Sequence[Task], temperature: float
+    ) -> tuple[list[Episode], list[Trace]]:
+        """Play the tasks. A temperature of 0 is greedy."""
+        self._temperature, self._traces = temperature, []
+        return play(make_env, self, tasks, self.rollout.max_turns, self.rollout.at_once), self._traces
+
+    def check(self, game: Game) -> None:
+        """Refuse an environment whose prompt or actions this model cannot work with."""
+        length = len(self.chat.opening(game.unread, game.tools))
+        if length + self._longest_reply > self._context:
+            raise UsageError(
+                f"A prompt of {length} tokens and a reply of up to {self._longest_reply} do not fit in a context of "
+                f"{self._context}. Shorten the prompt, lower rollout.max_tokens or raise rollout.max_context."
+            )
+        if self._grammars:
+            self._grammars.matcher(game)
+
+    def replies(self, games: Sequence[Game]) -> Iterator[tuple[Game, str]]:
+        decoder = (TrieDecoder if self.network.uses_trie else FlatDecoder)(self.network, self._token_budget)
+        seats = {trace: _Seat(game, trace, game.episode.task.random()) for game in games for trace in [Trace()]}
+        self._traces += seats
+        moved = list(seats.values())
+        while True:
+            for seat in moved:
+                yield from self._advance(seat)
+            waiting = [trace for trace, seat in seats.items() if not seat.game.over]
+            if not waiting:
+                break
+            with torch.inference_mode():
+                rows, logits = decoder.step(waiting)
+                moved = [seats[trace] for trace in rows]
+                if moved:
+                    self._choose(moved, list(rows.values()), logits)
+        if self.network.value_head:
+            self._read_values(decoder, [seat for seat in seats.values() if seat.game.episode.turns])
+
+    def _advance(self, seat: _Seat) -> Iterator[tuple[Game, str]]:
+        """Write on, through as many turns as it takes, until the model has a choice or the game is over."""
+        game = seat.game
+        while not game.over:
+            if seat.writer is None:
+                if not self._show(seat, self._longest_reply):
+                    return game.truncate()
+                matcher = self._grammars.matcher(game) if self._grammars else None
+                seat.writer, seat.drawn = write_reply(seat.trace, self.chat, matcher, self.rollout), None
+            try:
+                seat.allowed = seat.writer.send(seat.drawn)  # type: ignore[arg-type]
+                return
+            except StopIteration as finished:
+                seat.writer, text = None, finished.value
+            yield game, self.chat.call_format.to_action(text) if game.tools else text
+
+    def _show(self, seat: _Seat, room: int) -> bool:
+        """Append the unread messages, unless that would leave less than `room` tokens of context."""
+        game, trace = seat.game, seat.trace
+        ids = self.chat.continuation(game.unread) if trace.ids else self.chat.opening(game.unread, game.tools)
+        fits = len(trace.ids) + len(ids) + room <= self._context
+        if fits:
+            trace.ids += ids
+        return fits
+
+    def _choose(self, seats: list[_Seat], logit_rows: list[int], logits: torch.Tensor) -> None:
+        distinct: dict[tuple[int, bytes | None], int] = {}
+        pairs = zip(logit_rows, (seat.allowed for seat in seats), strict=True)
+        rows = [distinct.setdefault(pair, len(distinct)) for pair in pairs]
+        if len(distinct) > len(logits):
+            logits = logits[[row for row, _ in distinct]]
+        log_probs = token_log_probs(logits, [allowed for _, allowed in distinct], self._temperature or 1)
+        if log_probs[:, 0].isnan().any():
+            raise FloatingPointError("The model's logits are not finite.")
+        if self._temperature:
+            tokens = draw(log_probs, rows, [seat.random.random() for seat in seats])
+        else:
+            tokens = log_probs.argmax(-1)[rows]
+        for seat, token, log_prob in zip(seats, tokens.tolist(), log_probs[rows, tokens].tolist(), strict=True):
+            seat.drawn = (token, log_prob)
+
+    def _read_values(self, decoder: TrieDecoder | FlatDecoder, seats: list[_Seat]) -> None:
+        wanted = {}
+        for seat in seats:
+            trace = seat.trace
+            seat.sees_final_state = seat.game.episode.truncated and self._show(seat, 0)
+            last_state = max([trace.reply_starts[-1], *(choice.position for choice in trace.choices[-1:])])
+            wanted[trace] = len(trace.ids) if seat.sees_final_state else last_state
+        with torch.inference_mode():
+            for seat, values in zip(seats, decoder.values(wanted), strict=True):
+                seat.trace.values = values
+                # If the final observation does not fit, the state before the last reply is the nearest one known.
+                seat.trace.final_value = values[-1 if seat.sees_final_state else seat.trace.reply_starts[-1] - 1]

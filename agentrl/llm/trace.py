@@ -1,0 +1,28 @@
+"""An episode as the model saw it."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A sampled token: the only kind that carries a policy loss."""
+
+    position: int
+    turn: int
+    log_prob: float
+    allowed: bytes | None
+    """The grammar's bit mask over the vocabulary, or None if every token was allowed."""
+
+
+@dataclass(eq=False)
+class Trace:
+    ids: list[int] = field(default_factory=list)
+    reply_starts: list[int] = field(default_factory=list)
+    choices: list[Choice] = field(default_factory=list)
+    forced: list[int] = field(default_factory=list)
+    """Positions of the tokens that the grammar forced. They carry only the format loss."""
+    cut_replies: int = 0
+    values: list[float] = field(default_factory=list)
+    """The critic's value after each token, up to the last that credit needs. Empty without a critic."""
+    final_value: float = 0.0
+    """The value of the state in which a truncated episode stopped."""

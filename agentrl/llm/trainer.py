@@ -1,0 +1,260 @@
+"""`AgentTrainer`: REINFORCE, A2C, PPO and GRPO for multi-turn episodes, on TRL's `GRPOTrainer`."""
+
+import time
+from collections import Counter
+from contextlib import nullcontext
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+import torch
+from datasets import Dataset
+from peft import PeftModel
+from torch import Tensor
+from torch.utils.data import DataLoader
+from transformers.modeling_layers import GradientCheckpointingLayer
+from trl import GRPOTrainer
+from trl.trainer.utils import use_adapter
+
+from agentrl.core.statistics import explained_variance
+from agentrl.episodes import Episode, check_env, training_tasks
+from agentrl.evaluation import summarise
+from agentrl.llm import processes
+from agentrl.llm.batches import MicroBatch, Sample, pack, split_by_budget
+from agentrl.llm.checkpoints import AtomicCheckpoints
+from agentrl.llm.config import AgentConfig
+from agentrl.llm.credit import assign_credit, steps_of
+from agentrl.llm.hardware import pick_dtype
+from agentrl.llm.loading import load_model, load_tokenizer
+from agentrl.llm.network import Network, ValueHead
+from agentrl.llm.objective import Counts, choice_log_probs, objective
+from agentrl.llm.sampler import Sampler
+from agentrl.recipe import ActorCritic, Clipped
+from agentrl_envs import UsageError, env_factory
+from agentrl_envs.registry import EnvFactory
+
+# Training stops after this many updates in a row with mostly failed episodes, or with a loss that is not finite.
+PATIENCE = 3
+
+
+@dataclass(frozen=True)
+class Minibatch:
+    """What one optimiser step learns from: this process's micro-batches, and the counts of all processes."""
+
+    micro_batches: list[MicroBatch]
+    counts: Counts
+
+
+class AgentTrainer(AtomicCheckpoints, GRPOTrainer):
+    """Trains `model` on `env`: an `env.id`, or a function (such as a class) that makes a new environment.
+
+    One Trainer step is one update: a rollout, then every epoch and minibatch on it. Without `peft_config` a plain model
+    is fine-tuned in full, and an adapter is trained further.
+    """
+
+    args: AgentConfig
+
+    def __init__(
+        self,
+        model: Any,
+        env: str | EnvFactory,
+        args: AgentConfig | None = None,
+        processing_class: Any = None,
+        peft_config: Any = None,
+        callbacks: list[Any] | None = None,
+    ) -> None:
+        args = args or AgentConfig()
+        if not isinstance(args, AgentConfig):
+            raise UsageError(f"args must be an agentrl.AgentConfig, not {type(args).__name__}.")
+        self.make_env = env_factory(env) if isinstance(env, str) else env
+        first_game = check_env(self.make_env)
+        dtype = pick_dtype(args.dtype, args.device.type)
+        tokenizer = processing_class or load_tokenizer(model if isinstance(model, str) else model.name_or_path)
+        if isinstance(model, str):
+            # Small steps vanish in bfloat16, so weights that train stay in float32 and only compute in `dtype`.
+            model = load_model(model, dtype if peft_config else torch.float32, **args.model_init_kwargs or {})
+        elif args.dtype == "auto" and model.dtype != torch.float32:
+            dtype = model.dtype
+        super().__init__(
+            model,
+            # TRL insists on a reward function and prompts. Ours come from the environment.
+            reward_funcs=lambda **_: [],
+            train_dataset=Dataset.from_dict({"prompt": [""]}),
+            args=args,
+            processing_class=tokenizer,
+            peft_config=peft_config,
+            callbacks=callbacks,
+        )
+        if isinstance(args.algorithm, ActorCritic):
+            width = self.model.get_output_embeddings().weight.shape[1]
+            self.model.value_head = ValueHead(width).to(args.device)
+        self.network = Network(self.model, dtype)
+        self.reference = self.ref_model and Network(self.ref_model, dtype, self.network.uses_trie)
+        self.sampler = Sampler(self.network, tokenizer, args.rollout, args.token_budget)
+        self.sampler.check(first_game)
+        self.episodes: list[Episode] = []
+        """The last update's, from all processes."""
+        self.problem: str | None = None
+        """Why training stopped early, if it did."""
+        self._update_metrics: dict[str, Any] = {}
+        self._bad_updates = 0
+
+    def train(self, *args: Any, **kwargs: Any) -> Any:
+        self.problem, self._bad_updates = None, 0
+        output = super().train(*args, **kwargs)
+        if self.problem:
+            raise UsageError(f"Training stopped after update {self.state.global_step}: {self.problem}")
+        return output
+
+    def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Tensor:
+        algorithm, started = self.args.algorithm, time.perf_counter()
+        minibatches = self._prepare_inputs(inputs)
+        sampled = time.perf_counter()
+        epochs, kl_stop = (algorithm.epochs, algorithm.kl_stop) if isinstance(algorithm, Clipped) else (1, None)
+        random = np.random.default_rng([self.args.seed, self.state.global_step])
+        history: list[dict[str, float]] = []
+        steps, finite = 0, True
+        for index in (index for _ in range(epochs) for index in random.permutation(len(minibatches))):
+            if history:
+                self._step_optimizer(model)
+            history.append(self._accumulate_gradient(model, minibatches[index]))
+            finite = self._gradient_is_finite(history[-1]["loss"])
+            if not finite or (steps and kl_stop and history[-1]["kl"] > kl_stop):
+                model.zero_grad()
+                break
+            steps += 1
+        # The last gradient is left in place: the Trainer clips it and takes that step itself.
+
+        means = {key: fmean(record[key] for record in history) for key in history[0]} if history else {}
+        self._update_metrics |= means | {
+            # Only before the first step are the sampled and the trained policy meant to be the same.
+            "log_prob_gap": history[0]["log_prob_gap"] if history else None,
+            "optimizer_steps": steps,
+            "non_finite": int(not finite),
+            "rollout_seconds": sampled - started,
+            "seconds": time.perf_counter() - started,
+        }
+        self._watch(finite)
+        return torch.tensor(means.get("loss", 0.0), device=self.args.device)
+
+    def _prepare_inputs(self, inputs: Any) -> list[Minibatch]:
+        """Play this update's episodes, give each step its credit, and pack them."""
+        algorithm, rollout = self.args.algorithm, self.args.rollout
+        tasks = training_tasks(self.args.seed, self.state.global_step, rollout.tasks, rollout.group)
+        own = processes.own_indices(len(tasks), rollout.group)
+        self.model.eval()
+        episodes, traces = self.sampler.sample(self.make_env, [tasks[index] for index in own], rollout.temperature)
+        own_steps = [steps_of(episode, trace, algorithm) for episode, trace in zip(episodes, traces, strict=True)]
+        self.episodes, steps = processes.collect(own, episodes), processes.collect(own, own_steps)
+        credits = assign_credit(steps, algorithm, rollout.group)
+
+        parts: list[list[Sample]] = [[] for _ in range(algorithm.minibatches)]
+        for index, trace in zip(own, traces, strict=True):
+            if steps[index].states:
+                parts[index * len(parts) // len(tasks)].append(Sample(trace, steps[index], credits[index]))
+        minibatches = [minibatch for part in parts if (minibatch := self._pack(part)).counts.states]
+
+        batches = [batch for minibatch in minibatches for batch in minibatch.micro_batches]
+        tokens = Counter(
+            tokens=sum(len(trace.ids) for trace in traces),
+            sampled_tokens=sum(len(trace.choices) for trace in traces),
+            computed_tokens=sum(batch.inputs["input_ids"].numel() for batch in batches),
+            cut_replies=sum(trace.cut_replies for trace in traces),
+        )
+        self._update_metrics = summarise(self.episodes) | _sum(processes.from_all(tokens))
+        if self.network.value_head:
+            values = torch.tensor([value for episode in steps for value in episode.values])
+            targets = torch.tensor([target for credit in credits for target in credit.targets])
+            self._update_metrics["explained_variance"] = explained_variance(values, targets)
+        return minibatches
+
+    def compute_loss(self, model: Any, inputs: tuple[MicroBatch, Counts], return_outputs: bool = False, **_: Any) -> Any:
+        batch, counts = inputs
+        output = self.network.run(batch.inputs, batch.positions, model)
+        shares = objective(output, batch, counts, self.args.algorithm, self.args.rollout.temperature)
+        # Gradients are averaged over processes, but each share is already divided by the count of all of them.
+        loss = shares["loss"] * self.accelerator.num_processes
+        return (loss, shares) if return_outputs else loss
+
+    def _pack(self, samples: list[Sample]) -> Minibatch:
+        runs = list(split_by_budget(samples, self.args.token_budget, self.network.uses_trie))
+        # Every process must take part in the same number of forward and backward passes.
+        runs += [[]] * (max(processes.from_all(len(runs))) - len(runs))
+        batches = [pack(run, self.network, self.args.algorithm.format_weight > 0) for run in runs]
+        if self.args.algorithm.kl_weight:
+            for batch in batches:
+                batch.reference_log_probs = self._reference_log_probs(batch)
+        counts = Counter(
+            choices=sum(len(batch.choice_rows) for batch in batches),
+            forced=sum(len(batch.forced_rows) for batch in batches),
+            states=sum(len(batch.states) for batch in batches),
+        )
+        return Minibatch(batches, Counts(**_sum(processes.from_all(counts))))
+
+    @torch.no_grad()
+    def _reference_log_probs(self, batch: MicroBatch) -> Tensor:
+        adapted = isinstance(self.model, PeftModel)
+        with use_adapter(self.model, "ref" if "ref" in self.model.peft_config else None) if adapted else nullcontext():
+            logits = (self.reference or self.network).run(batch.inputs, batch.positions[: len(batch.allowed)]).logits
+        return choice_log_probs(logits, batch, self.args.rollout.temperature)[0]
+
+    def _accumulate_gradient(self, model: Any, minibatch: Minibatch) -> dict[str, float]:
+        # Dropout would make the trained policy differ from the sampled one. Only checkpointing needs training mode.
+        for module in self.model.modules() if self.args.activation_checkpointing else ():
+            module.training = isinstance(module, GradientCheckpointingLayer)
+        shares = []
+        for batch in minibatch.micro_batches:
+            with nullcontext() if batch is minibatch.micro_batches[-1] else self.accelerator.no_sync(model):
+                loss, share = self.compute_loss(model, (batch, minibatch.counts), return_outputs=True)
+                self.accelerator.backward(loss)
+            shares.append({key: value.item() for key, value in share.items()})
+        return _sum(processes.from_all(_sum(shares)))
+
+    def _gradient_is_finite(self, loss: float) -> bool:
+        gradients = [parameter.grad for parameter in self.model.parameters() if parameter.grad is not None]
+        return bool(np.isfinite(loss) and torch.nn.utils.get_total_norm(gradients).isfinite())
+
+    def _step_optimizer(self, model: Any) -> None:
+        if self.args.max_grad_norm > 0:
+            self._clip_grad_norm(model)
+        self.optimizer.step()
+        model.zero_grad()
+
+    def _watch(self, finite: bool) -> None:
+        """Save and stop when update after update has nothing to learn from."""
+        failures = [episode.failure for episode in self.episodes if episode.failure]
+        failing = 2 * len(failures) > len(self.episodes)
+        self._bad_updates = self._bad_updates + 1 if failing or not finite else 0
+        if self._bad_updates >= PATIENCE:
+            cause = f"most episodes failed ({failures[0]})" if failing else "the loss was not finite"
+            self.problem = f"in {PATIENCE} updates in a row, {cause}."
+            self.control.should_training_stop = True
+
+    def _maybe_log_save_evaluate(self, *args: Any, **kwargs: Any) -> None:
+        super()._maybe_log_save_evaluate(*args, **kwargs)
+
+    def log(self, logs: dict[str, Any], start_time: float | None = None) -> None:
+        metrics, self._update_metrics = self._update_metrics, {}
+        known = {key: value for key, value in metrics.items() if value is not None}
+        super().log({**logs, **known}, start_time)
+
+    def create_optimizer(self, model: Any = None) -> Any:
+        if self.optimizer is None and (head := self.network.value_head):
+            # The head has a rate of its own, so it is kept out of the Trainer's groups.
+            head.requires_grad_(False)
+            optimizer = super().create_optimizer(model)
+            parameters = list(head.requires_grad_().parameters())
+            optimizer.add_param_group({"params": parameters, "lr": self.args.algorithm.value_learning_rate})
+        return super().create_optimizer(model)
+
+    def get_train_dataloader(self) -> DataLoader[Any]:
+        """One empty item for each update: tasks follow from the seed and the update's number."""
+        return DataLoader([{}] * self.args.max_steps, batch_size=None)  # type: ignore[arg-type]
+
+    def _send_telemetry(self) -> None:
+        """TRL reports each trainer's use to its makers. Nothing leaves the user's machine from here."""
+
+
+def _sum(records: list[Any]) -> dict[str, Any]:
+    return {key: sum(record[key] for record in records) for key in records[0]}

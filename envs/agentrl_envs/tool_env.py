@@ -1,0 +1,149 @@
+"""The base class of tool-use tasks."""
+
+from functools import partial
+from typing import Any
+
+import gymnasium
+from pydantic_core import to_json
+
+from agentrl_envs.calls import Call, parse_calls
+from agentrl_envs.errors import ServiceUnavailable, ToolError, UsageError, describe, suggest
+from agentrl_envs.spaces import AnyText
+from agentrl_envs.tools import tool, tools_of
+from agentrl_envs.worker import Overdue, Worker
+
+
+class ToolEnv(gymnasium.Env[str, str]):
+    """A task whose `@tool` methods the agent calls. An action is one reply: calls, or prose.
+
+    Write `setup`, some tools, and `grade` or a tool that calls `finish`. Any of them may be async.
+    """
+
+    instructions = ""
+    """The system prompt."""
+    require_call = False
+    """Refuse prose. If the class defines `grade`, the agent then gets an `answer` tool."""
+    max_turns = 8
+    max_calls = 8
+    """In one reply."""
+    tool_seconds = 30.0
+    max_result_characters = 8_000
+
+    observation_space = AnyText()
+    action_space = AnyText()
+    split = "train"
+    """Which tasks `setup` must draw from: `train`, `validation` or `test`."""
+    _worker: Worker | None = None
+
+    def setup(self) -> str:
+        """Draw a task with `self.np_random` and return the user's first message."""
+        raise UsageError(f"{type(self).__name__} must define setup(), which returns the user's first message.")
+
+    def cleanup(self) -> None:
+        """Release whatever `setup` took."""
+
+    def grade(self, answer: str) -> float:
+        """The reward for a final answer. 1 or more counts as success."""
+        raise UsageError(f"{type(self).__name__} must define grade() or on_message(), or set require_call = True.")
+
+    def on_message(self, text: str) -> str | None:
+        """Handle prose: return the user's next message, or None to have it graded as the final answer."""
+        return None
+
+    @tool
+    def answer(self, value: str) -> None:
+        """Give the final answer."""
+        self._final_answer: str | None = value
+
+    def reward(self, amount: float) -> None:
+        """Add to this turn's reward."""
+        self._turn_reward += float(amount)
+
+    def finish(self, reward: float = 0.0, success: bool | None = None) -> None:
+        """End the episode. Unless `success` says otherwise, a reward of 1 or more is one."""
+        self.reward(reward)
+        self._finished = True
+        self._success = bool(reward >= 1 if success is None else success)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[str, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.close()
+        self.split = (options or {}).get("split", "train")
+        self._turn, self._turn_reward = 0, 0.0
+        self._finished = self._success = False
+        self._final_answer = None
+        self._tools = dict(tools_of(type(self)))
+        graded_calls = self.require_call and type(self).grade is not ToolEnv.grade
+        if not graded_calls and type(self).answer is ToolEnv.answer:
+            del self._tools["answer"]
+        self._worker = Worker()
+        return self._worker.run(self.setup), {
+            "system": self.instructions,
+            "tools": [each.schema for each in self._tools.values()],
+            "require_call": self.require_call,
+            "max_calls": self.max_calls,
+        }
+
+    def step(self, action: str) -> tuple[str, float, bool, bool, dict[str, Any]]:
+        if self._worker is None:
+            raise gymnasium.error.ResetNeeded("Call reset() before step().")
+        self._turn += 1
+        self._turn_reward = 0.0
+        info: dict[str, Any] = {"invalid": False, "tool_errors": 0}
+        calls = parse_calls(action)
+        if len(calls) > self.max_calls:
+            observation, info["invalid"] = f"Error: at most {self.max_calls} tool call(s) in one reply", True
+        elif calls:
+            info["tool_results"] = [self._run(self._worker, call, info) for call in calls if not self._answered]
+            observation = "\n".join(result["content"] for result in info["tool_results"])
+        elif self.require_call:
+            observation, info["invalid"] = "Error: reply with a tool call", True
+        elif (observation := self._worker.run(partial(self.on_message, action))) is None:
+            observation, self._final_answer = "", action
+        # Grading happens outside the tool call, so that a broken grader is not blamed on the agent.
+        if self._final_answer is not None and not self._finished:
+            self.finish(self._worker.run(partial(self.grade, self._final_answer)))
+        terminated = self._finished or self._turn >= self.max_turns
+        return observation, self._turn_reward, terminated, False, {**info, "is_success": self._success}
+
+    def close(self) -> None:
+        worker, self._worker = self._worker, None
+        if worker is not None:
+            try:
+                worker.run(self.cleanup, self.tool_seconds)
+            finally:
+                worker.close()
+
+    @property
+    def _answered(self) -> bool:
+        return self._finished or self._final_answer is not None
+
+    def _run(self, worker: Worker, call: Call, info: dict[str, Any]) -> dict[str, str]:
+        try:
+            arguments = self._check(call)
+        except ToolError as error:
+            info["invalid"] = True
+            return self._result(call, f"Error: {error}")
+        try:
+            return self._result(call, worker.run(partial(getattr(self, call.name), **arguments), self.tool_seconds))
+        except ServiceUnavailable:
+            raise
+        except Overdue:
+            problem = f"{call.name} timed out after {self.tool_seconds:g} seconds"
+        except Exception as error:
+            problem = str(error) if isinstance(error, ToolError) else describe(error)
+        info["tool_errors"] += 1
+        return self._result(call, f"Error: {problem}")
+
+    def _check(self, call: Call) -> dict[str, Any]:
+        if call.error:
+            raise ToolError(call.error)
+        if call.name not in self._tools:
+            raise ToolError(f"unknown tool '{call.name}'. {suggest(call.name, self._tools)}")
+        return self._tools[call.name].check(call.arguments)
+
+    def _result(self, call: Call, value: Any) -> dict[str, str]:
+        text = "" if value is None else value if isinstance(value, str) else to_json(value, fallback=str).decode()
+        if (excess := len(text) - self.max_result_characters) > 0:
+            text = f"{text[: self.max_result_characters]}... [{excess} more characters]"
+        return {"name": call.name, "content": text}

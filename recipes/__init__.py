@@ -1,0 +1,1 @@
+"""The shipped recipes: plain YAML, to read and copy."""
