@@ -1,1 +1,28 @@
+"""Fine-tune language models into tool-using agents by reinforcement learning."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from agentrl.evaluation import evaluate
+    from agentrl.llm.config import AgentConfig
+    from agentrl.llm.trainer import AgentTrainer
+    from agentrl.training import train
+    from agentrl_envs import UsageError
+
+__all__ = ["AgentConfig", "AgentTrainer", "UsageError", "evaluate", "train"]
+
+_HOMES = {
+    "AgentConfig": "agentrl.llm.config",
+    "AgentTrainer": "agentrl.llm.trainer",
+    "UsageError": "agentrl_envs",
+    "evaluate": "agentrl.evaluation",
+    "train": "agentrl.training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    # On first use, because torch and transformers take seconds to import.
+    if name not in _HOMES:
+        raise AttributeError(f"module 'agentrl' has no attribute '{name}'")
+    return getattr(import_module(_HOMES[name]), name)

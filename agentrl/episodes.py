@@ -27,10 +27,11 @@ class Task:
 
     seed: int
     split: Split
-    sample: tuple[int, ...] = ()
+    sample: tuple[int, ...] = (0,)
 
     def random(self) -> np.random.Generator:
-        return np.random.default_rng([self.seed, *self.sample])
+        # As a spawn key, not more entropy: [seed, 0] would repeat the stream from which the environment draws its task.
+        return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=self.sample))
 
 
 def scoring_tasks(split: Split, count: int, seed: int = 0) -> list[Task]:

@@ -1,45 +1,42 @@
-"""Scores of episodes."""
+"""`agentrl.evaluate`: score any policy on an environment's held-out tasks."""
 
-from collections.abc import Sequence
-from statistics import fmean
+from pathlib import Path
 from typing import Any
 
-from agentrl.core.statistics import wilson_interval
-from agentrl.episodes import Episode
+from agentrl.episodes import check_env, play, scoring_tasks
+from agentrl.policies import SCRIPTED
 from agentrl.recipe import Setting
+from agentrl.recipe_files import override
+from agentrl.runs.folder import Run
+from agentrl.scores import score
+from agentrl.validation import validate
 from agentrl_envs import UsageError
 
 
-def summarise(played: Sequence[Episode]) -> dict[str, Any]:
-    """Means over episodes, in which a short one counts as much as a long one. Failed ones are only counted."""
-    episodes = [episode for episode in played if not episode.failure]
-    turns = [turn for episode in episodes for turn in episode.turns]
-    return {
-        "episodes": len(episodes),
-        "success_rate": _mean([episode.success for episode in episodes]),
-        "mean_return": _mean([episode.total_reward for episode in episodes]),
-        "mean_turns": _mean([len(episode.turns) for episode in episodes]),
-        "invalid_actions": _mean([turn.invalid for turn in turns]),
-        "tool_errors": sum(turn.tool_errors for turn in turns),
-        "truncated_episodes": sum(episode.truncated for episode in episodes),
-        "failed_episodes": len(played) - len(episodes),
-    }
+def evaluate(policy: str | Path, *overrides: str, **settings: Any) -> dict[str, Any]:
+    """`policy` is a run folder, a Hub id, a model folder, `expert` or `random`.
 
+    A run folder brings its own settings. `overrides` (`"env.level=2"`) and keywords (`env={"level": 2}`) change them.
+    """
+    name, stored = str(policy), {}
+    run = Run(Path(policy))
+    if name not in SCRIPTED and run.exists:
+        stored = {key: value for key, value in run.settings().items() if key in Setting.model_fields}
+        name = str(run.finished_model())
+    changed = override(stored, overrides, settings)
+    if "env" not in changed:
+        raise UsageError(f"'{policy}' is not a run folder, so name the environment, for example env.id=shop.")
+    setting = validate(Setting, changed)
+    make_env = setting.env.factory()
+    first_game = check_env(make_env)
+    if name in SCRIPTED:
+        tasks = scoring_tasks(setting.eval.split, setting.eval.episodes, setting.seed)
+        episodes = play(make_env, SCRIPTED[name], tasks, setting.rollout.max_turns, at_once=1)
+        return score(episodes, setting.eval.split, grammar=False)
 
-def score(played: Sequence[Episode], setting: Setting, grammar: bool) -> dict[str, Any]:
-    """The result of an evaluation, as `eval --json` prints it."""
-    failures = [episode.failure for episode in played if episode.failure]
-    if len(failures) == len(played):
-        raise UsageError(f"The environment failed in every episode: {failures[0]}")
-    summary = summarise(played)
-    successes = sum(episode.success for episode in played if not episode.failure)
-    return summary | {
-        "ci95": list(wilson_interval(successes, summary["episodes"])),
-        "first_failure": failures[0] if failures else None,
-        "split": setting.eval.split,
-        "grammar": grammar,
-    }
+    from agentrl.llm.scoring import load_sampler, play_held_out
 
-
-def _mean(values: Sequence[float]) -> float | None:
-    return fmean(values) if values else None
+    sampler = load_sampler(name, setting)
+    sampler.check(first_game)
+    episodes = play_held_out(sampler, make_env, setting.eval, setting.seed)
+    return score(episodes, setting.eval.split, setting.rollout.grammar)

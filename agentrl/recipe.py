@@ -15,6 +15,7 @@ from pydantic import (
 )
 
 from agentrl.episodes import SPLIT_SIZE, Split
+from agentrl_envs.registry import EnvFactory, env_factory
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Device = Literal["auto", "cpu", "cuda"]
@@ -31,11 +32,15 @@ class Env(Section):
     model_config = ConfigDict(extra="allow")
     id: str
 
+    def factory(self) -> EnvFactory:
+        return env_factory(self.id, **self.model_extra or {})
+
 
 class _PolicyGradient(Section):
     name: str
     learning_rate: NonNegativeFloat = 4e-4
-    entropy_weight: NonNegativeFloat = 0.02
+    entropy_weight: NonNegativeFloat = 0.01
+    barrier_weight: NonNegativeFloat = 0.0
     format_weight: NonNegativeFloat = 0.3
     kl_weight: NonNegativeFloat = 0.0
     minibatches: PositiveInt = 1
@@ -44,12 +49,12 @@ class _PolicyGradient(Section):
 class _PerStep(_PolicyGradient):
     gamma: Fraction = 1.0
     credit: Literal["turn", "token"] = "turn"
-    normalise_advantages: bool = True
+    scale_rewards: bool = True
 
 
 class ActorCritic(_PerStep):
     value_weight: NonNegativeFloat = 0.5
-    value_learning_rate: NonNegativeFloat = 1e-3
+    value_learning_rate: NonNegativeFloat = 2e-2
 
 
 class Clipped(_PolicyGradient):
@@ -114,13 +119,13 @@ class Eval(Section):
 class Setting(Section):
     """All that is needed to score a policy."""
 
-    env: Annotated[Env, BeforeValidator(lambda value: {"id": value} if isinstance(value, str) else value)]
+    env: Env
     rollout: Rollout = Rollout()
     eval: Eval = Eval()
     seed: int = Field(0, ge=0, lt=2**31)
     device: Device = "auto"
     dtype: Dtype = "auto"
-    token_budget: PositiveInt = 2048
+    token_budget: PositiveInt = 1024
 
 
 class Recipe(Setting):
@@ -142,7 +147,10 @@ class Recipe(Setting):
 
 
 def check_batch(algorithm: Algorithm, rollout: Rollout) -> None:
-    by_group = isinstance(algorithm, GRPO) or getattr(algorithm, "baseline", "") in ("leave_one_out", "group_normalised")
+    by_group = isinstance(algorithm, GRPO) or getattr(algorithm, "baseline", "") in (
+        "leave_one_out",
+        "group_normalised",
+    )
     if by_group and rollout.group < 2:
         raise ValueError(
             f"{algorithm.name} compares episodes of one task, so rollout.group must be at least 2. "

@@ -31,6 +31,15 @@ def entropy(log_probs: Tensor) -> Tensor:
     return -(finite.exp() * finite).sum(-1)
 
 
+def log_barrier(log_probs: Tensor, possible: Tensor) -> Tensor:
+    """`[..., actions]` to `[...]`: KL(uniform || p) over the possible actions.
+
+    Entropy's pull on an action fades with that action's probability. This one does not, so no action dies out.
+    """
+    count = possible.sum(-1)
+    return -log_probs.masked_fill(~possible, 0).sum(-1) / count - count.log()
+
+
 def kl_estimate(log_probs: Tensor, other_log_probs: Tensor) -> Tensor:
     """An estimate of KL(p || other) from actions that p sampled: unbiased, and never negative."""
     log_ratio = other_log_probs - log_probs

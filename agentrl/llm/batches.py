@@ -53,7 +53,7 @@ def split_by_budget(samples: list[Sample], token_budget: int, shared: bool) -> I
     # Sorted, an episode shares the most with the one before it; rows of like length need the least padding.
     for sample in sorted(samples, key=lambda sample: sample.inputs if shared else [len(sample.inputs)]):
         ids = sample.inputs
-        common = len(os.path.commonprefix([previous, ids]))  # type: ignore[type-var]  # noqa: RUF071
+        common = len(os.path.commonprefix([previous, ids]))  # noqa: RUF071
         size = size + len(ids) - common if shared else (len(run) + 1) * len(ids)
         if run and size > token_budget:
             yield run

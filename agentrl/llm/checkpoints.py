@@ -48,7 +48,9 @@ class AtomicCheckpoints(Trainer):
         weights = dict(state_dict or self.model.state_dict())
         head = {key.removeprefix("value_head."): weights.pop(key) for key in list(weights) if "value_head." in key}
         adapters = {"selected_adapters": ["default"], "save_embedding_layers": False}
-        self.model.save_pretrained(folder, state_dict=weights, **(adapters if isinstance(self.model, PeftModel) else {}))
+        self.model.save_pretrained(
+            folder, state_dict=weights, **(adapters if isinstance(self.model, PeftModel) else {})
+        )
         self.processing_class.save_pretrained(folder)
         if head:
             save_file(head, folder / VALUE_HEAD)
@@ -57,6 +59,12 @@ class AtomicCheckpoints(Trainer):
         super()._load_from_checkpoint(resume_from_checkpoint, model)
         if hasattr(self.model, "value_head"):
             self.model.value_head.load_state_dict(load_file(Path(resume_from_checkpoint, VALUE_HEAD)))
+
+    def _init_training_state(self, max_steps: int, *args: Any) -> tuple[int, int]:
+        progress = super()._init_training_state(max_steps, *args)
+        # A resumed state would otherwise keep its old intervals for saving and logging.
+        self.state.compute_steps(self.args, max_steps)
+        return progress
 
     def _issue_warnings_after_load(self, load_result: Any) -> None:
         load_result.missing_keys[:] = [key for key in load_result.missing_keys if "value_head." not in key]

@@ -7,10 +7,11 @@ from transformers import TrainingArguments
 from trl import GRPOConfig
 
 from agentrl.llm.hardware import pick_device
-from agentrl.recipe import Algorithm, Device, Dtype, Rollout, check_batch
+from agentrl.recipe import Algorithm, Dtype, Rollout, check_batch
 from agentrl.validation import validate
 from agentrl_envs import UsageError
 
+DECAY_UPDATES = 10
 _OURS_INSTEAD = {
     "beta": "algorithm.kl_weight",
     "epsilon": "algorithm.clip",
@@ -24,6 +25,8 @@ _OURS_INSTEAD = {
     "per_device_train_batch_size": "token_budget",
     "gradient_accumulation_steps": "token_budget",
     "num_train_epochs": "max_steps",
+    "logging_steps": "a callback that thins the log",
+    "logging_strategy": "a callback that thins the log",
     "bf16": "dtype",
     "fp16": "dtype",
     "eval_strategy": "agentrl.evaluate",
@@ -44,13 +47,12 @@ class AgentConfig(GRPOConfig):
 
     algorithm: Any = "ppo"
     rollout: Any = field(default_factory=dict)
-    compute_device: Device = "auto"
     dtype: Dtype = "auto"
-    token_budget: int = 2048
+    token_budget: int = 1024
     learning_rate: float | None = None
     """Overrides `algorithm.learning_rate`."""
     max_steps: int = 50
-    lr_scheduler_type: str = "constant_with_warmup"
+    lr_scheduler_type: str = "inverse_sqrt"
     logging_steps: float = 1
     save_steps: float = 10
     save_total_limit: int | None = 2
@@ -68,9 +70,12 @@ class AgentConfig(GRPOConfig):
         check_batch(self.algorithm, self.rollout)
         if self.learning_rate is None:
             self.learning_rate = self.algorithm.learning_rate
-        self.use_cpu: bool = self.use_cpu or pick_device(self.compute_device) == "cpu"
-        # TRL sets up the reference policy from beta. Precision is ours, so that sampling and the update agree.
-        self.beta, self.bf16 = self.algorithm.kl_weight, False
+        if self.lr_scheduler_type == "inverse_sqrt" and not self.lr_scheduler_kwargs:
+            # The rate does not depend on `max_steps`, so an extended run equals one that was long from the start.
+            self.lr_scheduler_kwargs: Any = {"timescale": DECAY_UPDATES}
+        self.use_cpu: bool = self.use_cpu or pick_device("auto") == "cpu"
+        # Precision is set by `dtype` instead, for sampling and the update alike.
+        self.bf16 = False
         super().__post_init__()
         if self.rollout.tasks < self.world_size:
             raise UsageError(f"rollout.tasks is {self.rollout.tasks}, too few for {self.world_size} processes.")

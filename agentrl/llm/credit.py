@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from agentrl.core.baselines import standardise, subtract_baseline
+from agentrl.core.baselines import subtract_baseline
 from agentrl.core.returns import discounted_returns, gae_advantages, n_step_advantages
 from agentrl.episodes import Episode
 from agentrl.llm.trace import Trace
@@ -41,7 +41,9 @@ def steps_of(episode: Episode, trace: Trace, algorithm: Algorithm) -> Steps:
         positions[choice.turn].append(choice.position)
     states: list[int] = []
     ends_turn, rewards, step_of_choice = [], [], []
-    for turn, start, sampled in zip([] if episode.failure else episode.turns, trace.reply_starts, positions, strict=False):
+    for turn, start, sampled in zip(
+        [] if episode.failure else episode.turns, trace.reply_starts, positions, strict=False
+    ):
         later = [position - 1 for position in sampled[1:]] if by_token else []
         step_of_choice += [len(states) + index * by_token for index in range(len(sampled))]
         states += [start - 1, *later]
@@ -51,12 +53,15 @@ def steps_of(episode: Episode, trace: Trace, algorithm: Algorithm) -> Steps:
     return Steps(states, ends_turn, rewards, values, trace.final_value, episode.truncated, step_of_choice)
 
 
-def assign_credit(episodes: list[Steps], algorithm: Algorithm, group: int) -> list[Credit]:
-    """`episodes` is the whole update, from all processes, with each task's group side by side."""
+def assign_credit(episodes: list[Steps], algorithm: Algorithm, group: int, reward_scale: float = 1.0) -> list[Credit]:
+    """`episodes` is the whole update, from all processes, with each task's group side by side.
+
+    Rewards are divided by `reward_scale`, so values and advantages are in that unit.
+    """
     lengths = torch.tensor([len(episode.states) for episode in episodes])
     if not lengths.any():
         return [Credit([], [])] * len(episodes)
-    rewards = _columns([episode.rewards for episode in episodes])
+    rewards = _columns([episode.rewards for episode in episodes]) / reward_scale
     values = _columns([episode.values for episode in episodes])
     ends_turn = _columns([episode.ends_turn for episode in episodes]).bool()
     time = torch.arange(len(rewards))[:, None]
@@ -77,13 +82,13 @@ def assign_credit(episodes: list[Steps], algorithm: Algorithm, group: int) -> li
             advantages = subtract_baseline(returns.unflatten(1, (-1, group)), algorithm.baseline).flatten(1)
         case A2C():
             gamma = between_turns(algorithm.gamma)
-            advantages = n_step_advantages(rewards, values, next_values, terminated, truncated, gamma, algorithm.n_steps)
+            advantages = n_step_advantages(
+                rewards, values, next_values, terminated, truncated, gamma, algorithm.n_steps
+            )
         case PPO():
             gamma, lam = between_turns(algorithm.gamma), between_turns(algorithm.gae_lambda)
             advantages = gae_advantages(rewards, values, next_values, terminated, truncated, gamma, lam)
     targets = advantages + values
-    if not isinstance(algorithm, GRPO) and algorithm.normalise_advantages:
-        advantages = standardise(advantages.masked_fill(absent, torch.nan).flatten()).view_as(rewards)
     return [
         Credit(advantages[:length, index].tolist(), targets[:length, index].tolist())
         for index, length in enumerate(lengths.tolist())

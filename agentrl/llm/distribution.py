@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 # Finite, so that gradients through an excluded token are 0 and not NaN.
-_EXCLUDED = -1e30
+EXCLUDED = -1e30
 
 
 def token_log_probs(logits: Tensor, allowed: Sequence[bytes | None], temperature: float) -> Tensor:
@@ -18,7 +18,7 @@ def token_log_probs(logits: Tensor, allowed: Sequence[bytes | None], temperature
         width = -(-logits.shape[1] // 8)
         packed = np.frombuffer(b"".join((mask or b"\xff" * width)[:width] for mask in allowed), np.uint8)
         excluded = np.unpackbits(~packed.reshape(-1, width), axis=1, count=logits.shape[1], bitorder="little")
-        logits = logits.masked_fill(torch.from_numpy(excluded.view(bool)).to(logits.device), _EXCLUDED)
+        logits = logits.masked_fill(torch.from_numpy(excluded.view(bool)).to(logits.device), EXCLUDED)
     return logits.log_softmax(-1)
 
 

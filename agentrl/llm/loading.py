@@ -1,44 +1,56 @@
 """Models, adapters and tokenizers from a Hub id or a folder."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
 from peft import PeftConfig, PeftModel
+from safetensors import SafetensorError
 from transformers import AutoModelForCausalLM, AutoTokenizer
-from transformers.utils import find_adapter_config_file
+from transformers.utils import find_adapter_config_file, has_file
 
 from agentrl.llm.hardware import keep_freed_memory
 from agentrl_envs import UsageError
 
 
+def is_adapter(name: str) -> bool:
+    with _explained(name):
+        return find_adapter_config_file(name) is not None
+
+
 def load_model(name: str, dtype: torch.dtype, **options: Any) -> Any:
     """A plain model, or a trainable `PeftModel` if `name` is an adapter."""
     keep_freed_memory()
-    try:
-        if find_adapter_config_file(name) is None:
-            return AutoModelForCausalLM.from_pretrained(name, dtype=dtype, **options)
-        base = load_model(PeftConfig.from_pretrained(name).base_model_name_or_path, dtype, **options)
-        return PeftModel.from_pretrained(base, name, is_trainable=True)
-    except UsageError:
-        raise
-    except (OSError, ValueError) as error:
-        raise _cannot_load("model", name, error) from error
+    with _explained(name):
+        if not is_adapter(name):
+            return AutoModelForCausalLM.from_pretrained(name, dtype=dtype, **{"trust_remote_code": False, **options})
+        return PeftModel.from_pretrained(load_model(_base_of(name), dtype, **options), name, is_trainable=True)
 
 
 def load_tokenizer(name: str) -> Any:
+    with _explained(name):
+        adapter_only = is_adapter(name) and not has_file(name, "tokenizer_config.json")
+        return AutoTokenizer.from_pretrained(_base_of(name) if adapter_only else name, trust_remote_code=False)
+
+
+def _base_of(adapter: str) -> str:
+    return PeftConfig.from_pretrained(adapter).base_model_name_or_path
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    path = Path(name)
+    if path.is_absolute() and not path.is_dir():
+        raise UsageError(f"The model folder {name} does not exist.")
+    if path.is_dir() and not any(path.glob("*config.json")):
+        hint = f" The run's model is {path / 'model'}." if (path / "model").is_dir() else ""
+        raise UsageError(f"{name} holds no model: it has no config.json or adapter_config.json.{hint}")
     try:
-        adapter_only = find_adapter_config_file(name) and not _has_tokenizer(name)
-        source = PeftConfig.from_pretrained(name).base_model_name_or_path if adapter_only else name
-        return AutoTokenizer.from_pretrained(source)
-    except (OSError, ValueError) as error:
-        raise _cannot_load("tokenizer", name, error) from error
-
-
-def _has_tokenizer(name: str) -> bool:
-    from transformers.utils import cached_file
-
-    return cached_file(name, "tokenizer_config.json", _raise_exceptions_for_missing_entries=False) is not None
-
-
-def _cannot_load(kind: str, name: str, error: Exception) -> UsageError:
-    return UsageError(f"Cannot load the {kind} '{name}' from a folder or the Hub: {str(error).splitlines()[0]}")
+        yield
+    except UsageError:
+        raise
+    except (OSError, ValueError, SafetensorError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise UsageError(f"Cannot load the model '{name}' from a folder or the Hub: {cause}") from error

@@ -8,11 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from agentrl.llm import attention
+from agentrl.llm.linear import speed_up
 from agentrl.llm.trie import Trie
 
 
 class ValueHead(nn.Linear):
-    """Starts at zero, and reads normalised states, whose raw scale differs widely between models."""
+    """Starts at zero, and reads states of unit length, so that one learning rate suits every model."""
 
     def __init__(self, width: int) -> None:
         super().__init__(width, 1)
@@ -21,7 +22,8 @@ class ValueHead(nn.Linear):
 
     def forward(self, input: Tensor) -> Tensor:
         with torch.autocast(input.device.type, enabled=False):
-            return super().forward(nn.functional.layer_norm(input.float(), input.shape[-1:])).squeeze(-1)
+            states = nn.functional.layer_norm(input.float(), input.shape[-1:]) * self.in_features**-0.5
+            return super().forward(states).squeeze(-1)
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class Network:
 
     def __init__(self, model: Any, dtype: torch.dtype | None = None, allow_trie: bool = True) -> None:
         self.model = model.eval()
+        speed_up(model)
         self.dtype = dtype or model.dtype
         self.config = model.config.get_text_config()
         self.vocabulary_size: int = model.get_output_embeddings().weight.shape[0]

@@ -7,9 +7,12 @@ from torch import Tensor
 
 from agentrl.core import losses
 from agentrl.llm.batches import MicroBatch
-from agentrl.llm.distribution import token_log_probs
+from agentrl.llm.distribution import EXCLUDED, token_log_probs
 from agentrl.llm.network import Output
 from agentrl.recipe import ActorCritic, Algorithm, Clipped
+
+# The barrier applies where the grammar offers a menu (tool names, legal moves), and not to free text.
+FEW_TOKENS = 128
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,12 @@ def objective(
     loss = shares["policy_loss"] = per_choice(policy_terms)
     if algorithm.entropy_weight:
         loss = loss - algorithm.entropy_weight * shares["entropy"]
+
+    if algorithm.barrier_weight:
+        allowed = distributions > EXCLUDED / 2
+        barriers = losses.log_barrier(distributions, allowed) * (allowed.sum(-1) <= FEW_TOKENS)
+        shares["barrier_loss"] = per_choice(barriers[batch.choice_rows])
+        loss = loss + algorithm.barrier_weight * shares["barrier_loss"]
 
     if algorithm.format_weight:
         # p(token) = p(allowed) * p(token | allowed), and a forced token is the only one allowed.

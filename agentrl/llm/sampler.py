@@ -50,6 +50,7 @@ class Sampler:
     ) -> tuple[list[Episode], list[Trace]]:
         """Play the tasks. A temperature of 0 is greedy."""
         self._temperature, self._traces = temperature, []
+        self.network.model.eval()
         return play(make_env, self, tasks, self.rollout.max_turns, self.rollout.at_once), self._traces
 
     def check(self, game: Game) -> None:

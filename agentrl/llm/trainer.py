@@ -1,5 +1,6 @@
 """`AgentTrainer`: REINFORCE, A2C, PPO and GRPO for multi-turn episodes, on TRL's `GRPOTrainer`."""
 
+import copy
 import time
 from collections import Counter
 from contextlib import nullcontext
@@ -19,18 +20,20 @@ from trl.trainer.utils import use_adapter
 
 from agentrl.core.statistics import explained_variance
 from agentrl.episodes import Episode, check_env, training_tasks
-from agentrl.evaluation import summarise
 from agentrl.llm import processes
 from agentrl.llm.batches import MicroBatch, Sample, pack, split_by_budget
 from agentrl.llm.checkpoints import AtomicCheckpoints
 from agentrl.llm.config import AgentConfig
 from agentrl.llm.credit import assign_credit, steps_of
 from agentrl.llm.hardware import pick_dtype
-from agentrl.llm.loading import load_model, load_tokenizer
+from agentrl.llm.loading import is_adapter, load_model, load_tokenizer
 from agentrl.llm.network import Network, ValueHead
 from agentrl.llm.objective import Counts, choice_log_probs, objective
 from agentrl.llm.sampler import Sampler
-from agentrl.recipe import ActorCritic, Clipped
+from agentrl.llm.scoring import play_held_out
+from agentrl.recipe import ActorCritic, Clipped, Eval
+from agentrl.scores import score, summarise
+from agentrl.validation import validate
 from agentrl_envs import UsageError, env_factory
 from agentrl_envs.registry import EnvFactory
 
@@ -71,11 +74,16 @@ class AgentTrainer(AtomicCheckpoints, GRPOTrainer):
         first_game = check_env(self.make_env)
         dtype = pick_dtype(args.dtype, args.device.type)
         tokenizer = processing_class or load_tokenizer(model if isinstance(model, str) else model.name_or_path)
+        adapted = peft_config or (is_adapter(model) if isinstance(model, str) else isinstance(model, PeftModel))
+        # Small steps vanish in bfloat16, so weights that train stay in float32 and only compute in `dtype`.
+        stored = dtype if adapted else torch.float32
         if isinstance(model, str):
-            # Small steps vanish in bfloat16, so weights that train stay in float32 and only compute in `dtype`.
-            model = load_model(model, dtype if peft_config else torch.float32, **args.model_init_kwargs or {})
-        elif args.dtype == "auto" and model.dtype != torch.float32:
-            dtype = model.dtype
+            model = load_model(model, stored, **args.model_init_kwargs or {})
+        elif stored == torch.float32:
+            model.float()
+        # TRL keeps an adapter's starting point. A whole model it would load again by name, which may be another one.
+        args.beta = args.algorithm.kl_weight if adapted else 0.0
+        start = copy.deepcopy(model) if args.algorithm.kl_weight and not adapted else None
         super().__init__(
             model,
             # TRL insists on a reward function and prompts. Ours come from the environment.
@@ -90,7 +98,7 @@ class AgentTrainer(AtomicCheckpoints, GRPOTrainer):
             width = self.model.get_output_embeddings().weight.shape[1]
             self.model.value_head = ValueHead(width).to(args.device)
         self.network = Network(self.model, dtype)
-        self.reference = self.ref_model and Network(self.ref_model, dtype, self.network.uses_trie)
+        self.reference = start and Network(start.to(args.device), dtype, self.network.uses_trie)
         self.sampler = Sampler(self.network, tokenizer, args.rollout, args.token_budget)
         self.sampler.check(first_game)
         self.episodes: list[Episode] = []
@@ -106,6 +114,12 @@ class AgentTrainer(AtomicCheckpoints, GRPOTrainer):
         if self.problem:
             raise UsageError(f"Training stopped after update {self.state.global_step}: {self.problem}")
         return output
+
+    def evaluate(self, **options: Any) -> dict[str, Any]:
+        """Score the model as it is now, as `agentrl.evaluate` would. `options` are a recipe's `eval` keys."""
+        settings = validate(Eval, options, "eval")
+        episodes = play_held_out(self.sampler, self.make_env, settings, self.args.seed)
+        return score(episodes, settings.split, self.args.rollout.grammar)
 
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Tensor:
         algorithm, started = self.args.algorithm, time.perf_counter()
@@ -143,11 +157,11 @@ class AgentTrainer(AtomicCheckpoints, GRPOTrainer):
         algorithm, rollout = self.args.algorithm, self.args.rollout
         tasks = training_tasks(self.args.seed, self.state.global_step, rollout.tasks, rollout.group)
         own = processes.own_indices(len(tasks), rollout.group)
-        self.model.eval()
         episodes, traces = self.sampler.sample(self.make_env, [tasks[index] for index in own], rollout.temperature)
         own_steps = [steps_of(episode, trace, algorithm) for episode, trace in zip(episodes, traces, strict=True)]
         self.episodes, steps = processes.collect(own, episodes), processes.collect(own, own_steps)
-        credits = assign_credit(steps, algorithm, rollout.group)
+        reward_scale = self._reward_scale()
+        credits = assign_credit(steps, algorithm, rollout.group, reward_scale or 1.0)
 
         parts: list[list[Sample]] = [[] for _ in range(algorithm.minibatches)]
         for index, trace in zip(own, traces, strict=True):
@@ -163,19 +177,33 @@ class AgentTrainer(AtomicCheckpoints, GRPOTrainer):
             cut_replies=sum(trace.cut_replies for trace in traces),
         )
         self._update_metrics = summarise(self.episodes) | _sum(processes.from_all(tokens))
+        self._update_metrics["reward_scale"] = reward_scale
         if self.network.value_head:
             values = torch.tensor([value for episode in steps for value in episode.values])
             targets = torch.tensor([target for credit in credits for target in credit.targets])
             self._update_metrics["explained_variance"] = explained_variance(values, targets)
         return minibatches
 
-    def compute_loss(self, model: Any, inputs: tuple[MicroBatch, Counts], return_outputs: bool = False, **_: Any) -> Any:
+    def compute_loss(
+        self, model: Any, inputs: tuple[MicroBatch, Counts], return_outputs: bool = False, **_: Any
+    ) -> Any:
         batch, counts = inputs
         output = self.network.run(batch.inputs, batch.positions, model)
         shares = objective(output, batch, counts, self.args.algorithm, self.args.rollout.temperature)
         # Gradients are averaged over processes, but each share is already divided by the count of all of them.
         loss = shares["loss"] * self.accelerator.num_processes
         return (loss, shares) if return_outputs else loss
+
+    def _reward_scale(self) -> float:
+        """The largest return so far, in size.
+
+        Unlike a batch's own spread, it does not blow noise up to full size once nearly every episode succeeds.
+        """
+        if not getattr(self.args.algorithm, "scale_rewards", False):
+            return 1.0
+        # The log is saved with each checkpoint, which carries the scale over a resume.
+        earlier = next((line["reward_scale"] for line in reversed(self.state.log_history) if "reward_scale" in line), 0)
+        return max([earlier, *(abs(episode.total_reward) for episode in self.episodes if not episode.failure)])
 
     def _pack(self, samples: list[Sample]) -> Minibatch:
         runs = list(split_by_budget(samples, self.args.token_budget, self.network.uses_trie))
@@ -230,9 +258,7 @@ class AgentTrainer(AtomicCheckpoints, GRPOTrainer):
             cause = f"most episodes failed ({failures[0]})" if failing else "the loss was not finite"
             self.problem = f"in {PATIENCE} updates in a row, {cause}."
             self.control.should_training_stop = True
-
-    def _maybe_log_save_evaluate(self, *args: Any, **kwargs: Any) -> None:
-        super()._maybe_log_save_evaluate(*args, **kwargs)
+            self.control.should_save = self.args.save_strategy != "no"
 
     def log(self, logs: dict[str, Any], start_time: float | None = None) -> None:
         metrics, self._update_metrics = self._update_metrics, {}
@@ -250,7 +276,7 @@ class AgentTrainer(AtomicCheckpoints, GRPOTrainer):
 
     def get_train_dataloader(self) -> DataLoader[Any]:
         """One empty item for each update: tasks follow from the seed and the update's number."""
-        return DataLoader([{}] * self.args.max_steps, batch_size=None)  # type: ignore[arg-type]
+        return DataLoader([{}] * self.args.max_steps, collate_fn=list)  # type: ignore[arg-type]
 
     def _send_telemetry(self) -> None:
         """TRL reports each trainer's use to its makers. Nothing leaves the user's machine from here."""

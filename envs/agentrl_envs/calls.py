@@ -25,7 +25,8 @@ def format_call(name: str, /, **arguments: Any) -> str:
 
 def parse_calls(reply: str) -> list[Call]:
     """The calls in a reply, up to the first unreadable one. Prose has none."""
-    calls, position = [], 0
+    calls: list[Call] = []
+    position = 0
     while opening := _OPENING.search(reply, position):
         try:
             # The JSON decides where a call ends, so a tag inside an argument stays text.

@@ -72,7 +72,7 @@ class ToolEnv(gymnasium.Env[str, str]):
         self._turn, self._turn_reward = 0, 0.0
         self._finished = self._success = False
         self._final_answer = None
-        self._tools = dict(tools_of(type(self)))
+        self._tools = dict(tools_of(type(self)))  # type: ignore[arg-type]
         graded_calls = self.require_call and type(self).grade is not ToolEnv.grade
         if not graded_calls and type(self).answer is ToolEnv.answer:
             del self._tools["answer"]

@@ -42,7 +42,8 @@ class Tool:
                 raise UsageError(f"Tool '{name}': '{parameter.name}' must be a named parameter with a type hint.")
             note: dict[str, Any] = {"description": notes[parameter.name]} if notes.get(parameter.name) else {}
             # Aliases let parameters have names that pydantic reserves, such as `schema` or `copy`.
-            hint = Annotated[hints[parameter.name], pydantic.Field(alias=parameter.name, **note)]  # type: ignore[valid-type]
+            hint: Any = hints[parameter.name]
+            hint = Annotated[hint, pydantic.Field(alias=parameter.name, **note)]
             fields[f"arg_{parameter.name}"] = (hint, ... if parameter.default is parameter.empty else parameter.default)
         try:
             self._arguments = pydantic.create_model(name, __config__=pydantic.ConfigDict(extra="forbid"), **fields)

@@ -1,0 +1,89 @@
+"""The `agentrl` command. Each command imports what it needs, so that `--help` answers at once."""
+
+import json
+import os
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+app = typer.Typer(
+    help="Fine-tune language models into tool-using agents by reinforcement learning.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Overrides = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[KEY=VALUE]...", help="Settings to change, such as seed=1 env.level=2."),
+]
+
+
+@app.command()
+def train(
+    recipe: Annotated[str, typer.Argument(metavar="RECIPE", help="A YAML file, or a name from `agentrl list`.")],
+    overrides: Overrides = None,
+    out: Annotated[Path | None, typer.Option(help="The run folder. By default a new one under runs/.")] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Continue from the last checkpoint.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show one episode and estimate the time.")] = False,
+) -> None:
+    """Train a model, and score it on held-out tasks before and after."""
+    from agentrl import training
+
+    if dry_run:
+        training.dry_run(recipe, *overrides or ())
+    else:
+        training.train(recipe, *overrides or (), out=out, resume=resume)
+
+
+@app.command("eval")
+def evaluate(
+    policy: Annotated[
+        str, typer.Argument(metavar="POLICY", help="A run folder, a Hub id, a model folder, expert or random.")
+    ],
+    overrides: Overrides = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Score a policy on held-out tasks."""
+    from agentrl import evaluation
+    from agentrl.runs.console import format_score, say
+
+    # An environment's own prints must not end up in the result.
+    with redirect_stdout(sys.stderr):
+        result = evaluation.evaluate(policy, *overrides or ())
+    if os.environ.get("RANK", "0") == "0":
+        say(json.dumps(result) if as_json else format_score(result))
+
+
+@app.command("list")
+def list_all() -> None:
+    """Show the shipped recipes and the built-in environments."""
+    from agentrl.recipe_files import shipped_recipes
+    from agentrl_envs.registry import BUILT_IN
+
+    print("Recipes")
+    for name, path in shipped_recipes().items():
+        print(f"  {name:16}{path.read_text(encoding='utf-8').splitlines()[0].removeprefix('# ')}")
+    print("Environments")
+    for name, env in BUILT_IN.items():
+        print(f"  {name:16}{(env.__doc__ or '').splitlines()[0]}")
+
+
+def main() -> None:
+    # Libraries read these when they are imported. Huge pages save seconds of page faults in the first update.
+    for name in ("HF_HUB_DISABLE_TELEMETRY", "THP_MEM_ALLOC_ENABLE"):
+        os.environ.setdefault(name, "1")
+    try:
+        app(prog_name="agentrl")
+    except ValueError as error:
+        from agentrl.runs.console import say
+        from agentrl_envs import UsageError
+
+        if not isinstance(error, UsageError):
+            raise
+        say(f"Error: {error}", stderr=True)
+        sys.exit(2)

@@ -1,0 +1,59 @@
+"""Linear and LoRA layers that compute the same with less overhead, which is most of a decoding step's time."""
+
+from typing import Any
+
+import torch
+from peft.tuners import lora
+from torch import Tensor, nn
+from torch.nn import functional
+
+# Up to this many rows, MKL multiplies as much as twice as fast with the weights on the left and the rows in eights.
+_FEW_ROWS = 128
+
+
+def speed_up(model: nn.Module) -> None:
+    """Change the class of the model's plain linear and LoRA layers. Their weights and names stay as they are."""
+    for module in model.modules():
+        if type(module) is nn.Linear:
+            module.__class__ = Linear
+        elif type(module) is lora.Linear and type(module.base_layer) is nn.Linear and not module.lora_variant:
+            module.__class__ = LoraLinear
+
+
+def _has_few_rows(x: Tensor) -> bool:
+    return (
+        x.is_cpu
+        and x.dtype == torch.float32
+        and x.numel() <= _FEW_ROWS * x.shape[-1]
+        and torch.backends.mkl.is_available()
+    )
+
+
+def _multiply(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    if bias is None and torch.is_inference_mode_enabled() and _has_few_rows(rows):
+        count = rows.shape[0]
+        if count > 4 and count % 8:
+            rows = functional.pad(rows, (0, 0, 0, -count % 8))
+        return torch.mm(weight, rows.T).T[:count].contiguous()
+    return functional.linear(rows, weight, bias)
+
+
+class Linear(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        return _multiply(input.flatten(0, -2), self.weight, self.bias).view(*input.shape[:-1], self.out_features)
+
+
+class LoraLinear(lora.Linear):
+    def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        # Through `_modules`, because attribute look-ups on modules cost as much as a small product.
+        modules, names = self._modules, self.active_adapters
+        if len(names) != 1 or names[0] not in self.r or self.disable_adapters or self.merged or self.training or kwargs:
+            return super().forward(x, *args, **kwargs)
+        base, down, up = modules["base_layer"], modules["lora_A"][names[0]], modules["lora_B"][names[0]]
+        if up.bias is not None:
+            return super().forward(x)
+        rows = x.flatten(0, -2)
+        output = _multiply(rows, base.weight, base.bias)
+        low_rank = functional.linear(rows, down.weight.to(rows.dtype)).to(output.dtype)
+        output.addmm_(low_rank, up.weight.to(output.dtype).T, alpha=self.scaling[names[0]])
+        return output.view(*x.shape[:-1], self.out_features)

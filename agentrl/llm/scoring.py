@@ -1,0 +1,32 @@
+"""A saved model on held-out tasks."""
+
+import torch
+from accelerate import PartialState
+from peft import PeftModel
+
+from agentrl.episodes import Episode, scoring_tasks
+from agentrl.llm import processes
+from agentrl.llm.hardware import pick_device, pick_dtype
+from agentrl.llm.loading import load_model, load_tokenizer
+from agentrl.llm.network import Network
+from agentrl.llm.sampler import Sampler
+from agentrl.recipe import Eval, Setting
+from agentrl_envs.registry import EnvFactory
+
+
+def load_sampler(name: str, setting: Setting) -> Sampler:
+    device = PartialState(cpu=pick_device(setting.device) == "cpu").device
+    dtype = pick_dtype(setting.dtype, device.type)
+    model = load_model(name, dtype)
+    # Merging in bfloat16 would round away part of what was learned.
+    if isinstance(model, PeftModel) and dtype == torch.float32:
+        model = model.merge_and_unload()
+    return Sampler(Network(model.to(device)), load_tokenizer(name), setting.rollout, setting.token_budget)
+
+
+def play_held_out(sampler: Sampler, make_env: EnvFactory, settings: Eval, seed: int) -> list[Episode]:
+    """The processes share the tasks, and each gets all the episodes."""
+    tasks = scoring_tasks(settings.split, settings.episodes, seed)
+    own = processes.own_indices(len(tasks))
+    episodes, _ = sampler.sample(make_env, [tasks[index] for index in own], settings.temperature)
+    return processes.collect(own, episodes)

@@ -1,0 +1,126 @@
+"""From a recipe file and KEY=VALUE overrides to plain settings."""
+
+import io
+import re
+from collections.abc import Iterable, Mapping
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, YAMLError
+
+from agentrl_envs import UsageError
+from agentrl_envs.errors import suggest
+
+Settings = dict[str, Any]
+
+MAX_BYTES = 1_000_000
+MAX_VALUES = 100_000
+MAX_DEPTH = 32
+# `env: shop` is short for `env: {id: shop}`.
+_SHORTHANDS = {"env": "id", "algorithm": "name"}
+
+
+def shipped_recipes() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(Path(str(files("agentrl_recipes"))).glob("*/*.yaml"))}
+
+
+def read_recipe(recipe: str | Path | Mapping[str, Any]) -> Settings:
+    """`recipe` is a file, a shipped recipe's name, or the settings themselves."""
+    if isinstance(recipe, Mapping):
+        return _complete(dict(recipe), Path.cwd())
+    path = Path(recipe) if Path(recipe).is_file() else shipped_recipes().get(str(recipe))
+    if path is None:
+        raise UsageError(
+            f"'{recipe}' is neither a file nor a shipped recipe. {suggest(str(recipe), shipped_recipes())}"
+        )
+    if path.stat().st_size > MAX_BYTES:
+        raise UsageError(f"{path} is larger than a recipe may be ({MAX_BYTES:,} bytes).")
+    settings = _parse(path.read_bytes(), str(path))
+    if not isinstance(settings, dict):
+        raise UsageError(f"{path} is not a recipe: it should hold lines such as 'model: NAME'.")
+    return _complete(settings, path.parent)
+
+
+def override(settings: Settings, assignments: Iterable[str], keywords: Mapping[str, Any]) -> Settings:
+    """Apply `KEY=VALUE` strings, whose keys may be dotted, and then nested keywords."""
+    for change in [*map(_parse_assignment, assignments), dict(keywords)]:
+        settings = merge(settings, _complete(change, Path.cwd()))
+    return settings
+
+
+def merge(settings: Settings, changes: Settings) -> Settings:
+    merged = dict(settings)
+    for key, value in changes.items():
+        old: Any = merged.get(key)
+        sections = isinstance(old, dict) and isinstance(value, dict)
+        # Another environment has other options.
+        if sections and key == "env" and "id" in old and value.get("id", old["id"]) != old["id"]:
+            sections = False
+        merged[key] = merge(old, value) if sections else value
+    return merged
+
+
+def to_yaml(settings: Settings) -> str:
+    yaml, text = YAML(pure=True), io.StringIO()
+    yaml.dump(settings, text)
+    return text.getvalue()
+
+
+def _parse(source: str | bytes, where: str) -> Any:
+    # YAML 1.2, in which 1e-5 is a number and a repeated key is an error.
+    try:
+        return YAML(typ="safe", pure=True).load(source)
+    except (YAMLError, ValueError, RecursionError) as error:
+        line = f", line {mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
+        raise UsageError(f"Invalid YAML in {where}{line}: {getattr(error, 'problem', None) or error}") from None
+
+
+def _parse_assignment(assignment: str) -> Settings:
+    key, equals, text = assignment.partition("=")
+    if not equals or not key:
+        raise UsageError(f"Expected KEY=VALUE, such as seed=1, not '{assignment}'.")
+    value = _parse(text, f"'{assignment}'")
+    for part in reversed(key.strip().split(".")):
+        value = {part: value}
+    return value
+
+
+def _complete(settings: Settings, folder: Path) -> Settings:
+    """Spell out shorthands, and make paths absolute, so that settings from different places can be merged."""
+    _check_size(settings)
+    for section, key in _SHORTHANDS.items():
+        if isinstance(settings.get(section), str):
+            settings[section] = {key: settings[section]}
+    if isinstance(model := settings.get("model"), str | Path):
+        path = folder / Path(model).expanduser()
+        is_path = path.exists() or isinstance(model, Path) or model.startswith((".", "~"))
+        settings["model"] = str(path.resolve()) if is_path else model
+    if isinstance(env := settings.get("env"), dict):
+        settings["env"] = {key: _absolute(str(key), value, folder) for key, value in env.items()}
+    return settings
+
+
+def _absolute(key: str, value: Any, folder: Path) -> Any:
+    if not isinstance(value, str | Path):
+        return value
+    code = re.fullmatch(r"(\S.*\.py)(:\w+)?", str(value))
+    if code and (code[2] or (folder / code[1]).is_file()):
+        return f"{(folder / Path(code[1]).expanduser()).resolve()}{code[2] or ''}"
+    if isinstance(value, Path) or ((key == "path" or key.endswith("_path")) and "://" not in value):
+        return str((folder / Path(value).expanduser()).resolve())
+    return value
+
+
+def _check_size(settings: Settings) -> None:
+    """YAML aliases let a small file describe an enormous or endless value."""
+    pending: list[tuple[Any, int]] = [(settings, 0)]
+    for _ in range(MAX_VALUES):
+        if not pending:
+            return
+        value, depth = pending.pop()
+        if depth > MAX_DEPTH:
+            break
+        if isinstance(value, dict | list):
+            pending += [(item, depth + 1) for item in (value.values() if isinstance(value, dict) else value)]
+    raise UsageError(f"A recipe may hold at most {MAX_VALUES:,} values, nested at most {MAX_DEPTH} deep.")

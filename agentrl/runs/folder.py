@@ -1,0 +1,163 @@
+"""The run folder: what it holds, and who may write to it."""
+
+import itertools
+import json
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from agentrl.episodes import Episode
+from agentrl.recipe import Recipe
+from agentrl.recipe_files import read_recipe, to_yaml
+from agentrl.runs.files import write_text
+from agentrl_envs import UsageError
+
+FORMAT_VERSION = 1
+KEPT_TRANSCRIPTS = 200
+_LIBRARIES = ("agentrl", "torch", "transformers", "trl", "peft", "accelerate", "gymnasium", "llguidance")
+
+
+@dataclass(frozen=True)
+class Run:
+    path: Path
+
+    @property
+    def exists(self) -> bool:
+        return (self.path / "recipe.yaml").is_file() and (self.path / "run.json").is_file()
+
+    @property
+    def model(self) -> Path:
+        return self.path / "model"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
+    def saved_updates(self) -> int:
+        return max(_numbers(self.checkpoints / "checkpoint"), default=0)
+
+    @property
+    def last_checkpoint(self) -> Path | None:
+        return self.checkpoints / f"checkpoint-{self.saved_updates}" if self.saved_updates else None
+
+    @property
+    def resume_command(self) -> str:
+        return shlex.join(["agentrl", "train", str(self.path / "recipe.yaml"), "--out", str(self.path), "--resume"])
+
+    @property
+    def info(self) -> dict[str, Any]:
+        return json.loads((self.path / "run.json").read_bytes())
+
+    @property
+    def result(self) -> dict[str, Any]:
+        """`before` and `after`, each None until it has been measured."""
+        path = self.path / "result.json"
+        return json.loads(path.read_bytes()) if path.exists() else {"before": None, "after": None}
+
+    @property
+    def metrics(self) -> list[dict[str, Any]]:
+        return _read_lines(self.path / "metrics.jsonl")
+
+    def transcripts(self, stage: str) -> list[dict[str, Any]]:
+        return _read_lines(self.path / "transcripts" / f"{stage}.jsonl")
+
+    def settings(self) -> dict[str, Any]:
+        if self.info["format_version"] > FORMAT_VERSION:
+            raise UsageError(f"{self.path} was written by a newer agentrl. Upgrade to open it.")
+        return read_recipe(self.path / "recipe.yaml")
+
+    def finished_model(self) -> Path:
+        if not self.model.is_dir():
+            raise UsageError(f"{self.path} has not finished, so it has no model yet. To go on: {self.resume_command}")
+        return self.model
+
+    def check_unused(self) -> None:
+        if self.exists:
+            raise UsageError(f"{self.path} already holds a run. Add --resume to continue it, or choose another --out.")
+        if self.path.is_file() or any(file.is_file() for file in self.path.rglob("[!.]*")):
+            raise UsageError(f"{self.path} is not an empty folder. Choose another --out.")
+
+    def begin(self, recipe: Recipe, hardware: dict[str, Any]) -> None:
+        """Record what is about to run, and forget the updates that no checkpoint holds."""
+        info = {"format_version": FORMAT_VERSION, **hardware, "libraries": {name: version(name) for name in _LIBRARIES}}
+        write_text(self.path / "run.json", json.dumps(info, indent=2) + "\n")
+        write_text(self.path / "recipe.yaml", to_yaml(recipe.model_dump(mode="json")))
+        saved = self.saved_updates
+        _write_lines(self.path / "metrics.jsonl", [line for line in self.metrics if line["update"] <= saved])
+
+    def log(self, metrics: dict[str, Any]) -> None:
+        with (self.path / "metrics.jsonl").open("a", encoding="utf-8") as file:
+            file.write(json.dumps(metrics) + "\n")
+
+    def record(self, stage: str, score: dict[str, Any] | None, episodes: Sequence[Episode] = ()) -> None:
+        (self.path / "transcripts").mkdir(exist_ok=True)
+        _write_lines(self.path / "transcripts" / f"{stage}.jsonl", list(map(asdict, episodes[:KEPT_TRANSCRIPTS])))
+        write_text(self.path / "result.json", json.dumps({**self.result, stage: score}, indent=2) + "\n")
+
+
+@contextmanager
+def claim(path: Path, resume: bool, numbered: bool) -> Iterator[Run]:
+    """Hold a run folder for writing. With `numbered`, take `path`, or else `path-2` and so on."""
+    try:
+        path = _make_numbered(path) if numbered else path
+        path.mkdir(parents=True, exist_ok=True)
+        # The system releases the lock when its process dies, so a killed run needs no clean-up.
+        lock = FileLock(path / ".lock", blocking=False)
+        lock.acquire()
+    except Timeout:
+        raise UsageError(f"Another process is writing to {path}.") from None
+    except OSError as error:
+        raise UsageError(f"Cannot write to {path}: {error.strerror}.") from error
+    run = Run(path)
+    try:
+        if not resume:
+            run.check_unused()
+        yield run
+    finally:
+        if not run.exists:
+            (path / ".lock").unlink(missing_ok=True)
+            for empty in (run.checkpoints, path):
+                with suppress(OSError):
+                    empty.rmdir()
+        lock.release()
+
+
+def latest_run(path: Path) -> Path:
+    """The last of `path`, `path-2` and so on."""
+    numbers = _numbers(path)
+    return path.with_name(f"{path.name}-{max(numbers)}") if numbers else path
+
+
+def _make_numbered(path: Path) -> Path:
+    candidate = latest_run(path)
+    for number in itertools.count(max(_numbers(path), default=1) + 1):
+        with suppress(FileExistsError):
+            candidate.mkdir(parents=True)
+            break
+        if not path.parent.is_dir():
+            raise UsageError(f"{path.parent} is not a folder. Choose another place with --out.")
+        candidate = path.with_name(f"{path.name}-{number}")
+    return candidate
+
+
+def _numbers(path: Path) -> list[int]:
+    """The N of each `path-N`."""
+    matches = (re.fullmatch(rf"{re.escape(path.name)}-(\d+)", other.name) for other in path.parent.glob("*"))
+    return [int(match[1]) for match in matches if match]
+
+
+def _read_lines(path: Path) -> list[dict[str, Any]]:
+    # What follows the last newline is a line that a crash cut short.
+    return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]] if path.exists() else []
+
+
+def _write_lines(path: Path, records: list[dict[str, Any]]) -> None:
+    write_text(path, "".join(json.dumps(record) + "\n" for record in records))
