@@ -1,9 +1,12 @@
 """The one loop that plays text episodes, for training and evaluation alike."""
 
 import math
+import traceback
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal, Protocol
 
 import numpy as np
@@ -119,17 +122,18 @@ class Game:
         try:
             self._closing.close()
         except Exception as error:
-            self._fail(error)
+            # The episode itself went well, so it still counts.
+            warnings.warn(f"The environment failed to clean up: {_cause(error)}", stacklevel=1)
 
     def _read(self, observation: str, info: dict[str, Any]) -> None:
-        self.legal_replies = [_text(action) for action in info.get("actions", ())] or None
+        actions = info.get("actions")
+        self.legal_replies = None if actions is None else [_text(action) for action in actions] or None
         results = [{"role": "tool", **result} for result in info.get("tool_results", ())]
         self.unread = results or [{"role": "user", "content": observation}]
 
     def _fail(self, error: Exception) -> None:
         self.over = True
-        cause = str(error) if isinstance(error, UsageError) else describe(error)
-        self.episode.failure = self.episode.failure or cause
+        self.episode.failure = _cause(error)
 
 
 class Policy(Protocol):
@@ -152,13 +156,11 @@ def play(make_env: EnvFactory, policy: Policy, tasks: Sequence[Task], max_turns:
     return episodes
 
 
-def check_env(make_env: EnvFactory) -> Game:
-    """Start one episode, so that a broken environment is refused before any slow work."""
-    game = Game(make_env, Task(_FIRST_SEED["train"], "train"), max_turns=1)
-    game.close()
-    if game.episode.failure:
-        raise UsageError(f"The environment failed to start: {game.episode.failure}")
-    return game
+def _cause(error: Exception) -> str:
+    if isinstance(error, UsageError):
+        return str(error)
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{describe(error)} ({Path(frame.filename).name}, line {frame.lineno})"
 
 
 def _text(value: Any) -> str:

@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from agentrl.episodes import check_env, play, scoring_tasks
+from agentrl.episodes import play, scoring_tasks
 from agentrl.policies import SCRIPTED
+from agentrl.preflight import check_env
 from agentrl.recipe import Setting
 from agentrl.recipe_files import override
 from agentrl.runs.folder import Run

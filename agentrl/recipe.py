@@ -15,6 +15,7 @@ from pydantic import (
 )
 
 from agentrl.episodes import SPLIT_SIZE, Split
+from agentrl_envs import UsageError
 from agentrl_envs.registry import EnvFactory, env_factory
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
@@ -38,9 +39,9 @@ class Env(Section):
 
 class _PolicyGradient(Section):
     name: str
-    learning_rate: NonNegativeFloat = 4e-4
-    entropy_weight: NonNegativeFloat = 0.01
-    barrier_weight: NonNegativeFloat = 0.0
+    learning_rate: NonNegativeFloat = 6e-4
+    entropy_weight: NonNegativeFloat = 0.0
+    exploration_weight: NonNegativeFloat = 0.04
     format_weight: NonNegativeFloat = 0.3
     kl_weight: NonNegativeFloat = 0.0
     minibatches: PositiveInt = 1
@@ -94,8 +95,8 @@ Algorithm = Annotated[Reinforce | A2C | PPO | GRPO, Field(discriminator="name"),
 
 class Rollout(Section):
     tasks: int = Field(8, ge=1, le=65_536)
-    group: int = Field(6, ge=1, le=1_024)
-    temperature: PositiveFloat = 1.0
+    group: int = Field(3, ge=1, le=1_024)
+    temperature: PositiveFloat = 0.7
     grammar: bool = True
     thinking: NonNegativeInt = Field(0, strict=True)
     max_tokens: PositiveInt = 256
@@ -152,7 +153,7 @@ def check_batch(algorithm: Algorithm, rollout: Rollout) -> None:
         "group_normalised",
     )
     if by_group and rollout.group < 2:
-        raise ValueError(
+        raise UsageError(
             f"{algorithm.name} compares episodes of one task, so rollout.group must be at least 2. "
             "With groups of 1, use ppo, a2c, or reinforce with algorithm.baseline=batch_mean."
         )

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from agentrl.episodes import check_env
+from agentrl.preflight import check_env
 from agentrl.recipe import Recipe
 from agentrl.recipe_files import merge, override, read_recipe
 from agentrl.runs.folder import Run, latest_run

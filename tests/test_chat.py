@@ -4,13 +4,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentrl.episodes import check_env
 from agentrl.llm.chat import ChatFormat
 from agentrl.llm.grammar import Grammars
+from agentrl.preflight import check_env
 from agentrl_envs import UsageError
 from agentrl_envs.calls import Call, parse_calls
 from agentrl_envs.shop import Shop
-from tiny import CHATML, make_tokenizer
+from tiny import CHATML, Corridor, make_tokenizer
 
 QWEN_TOKENS = ["<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>", "<think>", "</think>"]
 LLAMA_TOKENS = ["<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>"]
@@ -101,3 +101,20 @@ def test_a_saved_tokenizer_is_not_wrapped_twice():
 def test_thinking_needs_a_model_that_can():
     with pytest.raises(UsageError, match=r"rollout\.thinking"):
         ChatFormat(make_tokenizer(), thinking=True)
+
+
+@pytest.mark.parametrize("count", [3, 5000])
+def test_the_grammar_accepts_exactly_the_legal_replies(count):
+    game = check_env(Corridor)
+    game.legal_replies = ["left", "left right", "é", *(f"hello {number}" for number in range(count))]
+    grammars = Grammars(CHAT, 400)
+    for text in ["left", "left right", "é", f"hello {count - 1}", f"hello {count}", "lef", "right"]:
+        matcher = grammars.matcher(game)
+        assert (matcher.consume_tokens(CHAT.encode(text)) and matcher.is_accepting()) == (text in game.legal_replies)
+
+
+def test_a_menu_offers_only_the_usual_spelling_of_each_tool():
+    matcher = Grammars(CHAT, 400).matcher(check_env(Shop))
+    matcher.consume_tokens(matcher.compute_ff_tokens())
+    usual = {CHAT.encode(name)[0] for name in ("price", "stock", "order_item", "parcel_order", "answer")}
+    assert int.from_bytes(matcher.compute_bitmask(), "little") == sum(1 << token for token in usual)

@@ -5,7 +5,7 @@ import torch
 
 from agentrl.episodes import Episode, Task, Turn
 from agentrl.llm.batches import Sample, pack, split_by_budget
-from agentrl.llm.credit import Credit, assign_credit, steps_of
+from agentrl.llm.credit import Credit, assign_credit, trajectory_of
 from agentrl.llm.network import Network, Output
 from agentrl.llm.objective import Counts, objective
 from agentrl.llm.trace import Choice, Trace
@@ -23,8 +23,8 @@ def two_turns(reward=1.0, **outcome):
 
 
 def token_advantages(algorithm, *played):
-    steps = [steps_of(*pair, algorithm) for pair in played]
-    credits = assign_credit(steps, algorithm, group=len(played))
+    steps = [trajectory_of(*pair, algorithm) for pair in played]
+    credits = assign_credit(steps, algorithm, group=len(played), reward_scale=1)
     return [
         [credit.advantages[step] for step in each.step_of_choice] for each, credit in zip(steps, credits, strict=True)
     ]
@@ -34,7 +34,7 @@ def sample(tokens, advantage, log_prob=0.0, allowed=None, forced=()):
     choices = [Choice(position, 0, log_prob, allowed) for position in range(1, len(tokens)) if position not in forced]
     trace = Trace(tokens, [1], choices, list(forced))
     episode = Episode(Task(0, "train"), turns=[Turn("", "", 0.0, False, 0)])
-    return Sample(trace, steps_of(episode, trace, GRPO()), Credit([advantage], [0.0]))
+    return Sample(trace, trajectory_of(episode, trace, GRPO()), Credit([advantage], [0.0]))
 
 
 def shares_with_uniform_logits(samples, algorithm, counts):
@@ -46,7 +46,7 @@ def shares_with_uniform_logits(samples, algorithm, counts):
 @pytest.mark.parametrize(("gamma", "first"), [(1, 1), (0.9, 0.9)])
 def test_discounting_happens_only_between_turns(credit, gamma, first):
     shared = {"gamma": gamma, "credit": credit}
-    for algorithm in (PPO(gae_lambda=1, **shared), A2C(**shared), Reinforce(baseline="none", **shared)):
+    for algorithm in (PPO(gae_lambda=1, **shared), A2C(n_steps=2, **shared), Reinforce(baseline="none", **shared)):
         assert token_advantages(algorithm, two_turns()) == [pytest.approx([first, first, 1, 1])]
 
 
@@ -73,7 +73,7 @@ def test_a_failed_episode_is_left_out_of_its_group():
 
 def test_tool_tokens_are_attended_but_carry_no_loss():
     episode, trace = two_turns()
-    batch = pack([Sample(trace, steps_of(episode, trace, GRPO()), Credit([1, 1], [0, 0]))], NETWORK, True)
+    batch = pack([Sample(trace, trajectory_of(episode, trace, GRPO()), Credit([1, 1], [0, 0]))], NETWORK, True)
     assert batch.choice_tokens.tolist() == [12, 13, 17, 18]
     assert batch.inputs["input_ids"].tolist() == [list(range(10, 18))]
 
@@ -104,3 +104,16 @@ def test_the_format_loss_is_minus_the_log_of_the_allowed_mass():
 def test_micro_batches_follow_the_token_budget(shared, sizes):
     samples = [sample([1] * 6 + [branch, 7], 0) for branch in (2, 3, 4)] + [sample([5] * 30, 0)]
     assert [len(run) for run in split_by_budget(samples, 10, shared)] == sizes
+
+
+def test_exploration_pulls_up_an_all_but_lost_tool_and_leaves_the_arguments_alone():
+    # The first choice is free text, the second a menu of two tools, the third a digit.
+    masks = [b"\xff" * 4, b"\x03\0\0\0", b"\x0c\0\0\0"]
+    played = sample([1, 5, 0, 2], advantage=0)
+    played.trace.choices[:] = [Choice(position, 0, 0.0, mask) for position, mask in enumerate(masks, 1)]
+    logits = torch.zeros(3, 32).index_fill(1, torch.tensor([0, 2]), 30).requires_grad_()
+    algorithm = Reinforce(exploration_weight=3, format_weight=0)
+    batch = pack([played], NETWORK, True)
+    objective(Output(logits, torch.zeros(3), None), batch, Counts(3, 0, 1), algorithm, 1.0)["loss"].backward()
+    assert logits.grad[1, :2].tolist() == pytest.approx([0.5, -0.5])
+    assert logits.grad.abs().sum() == pytest.approx(1)

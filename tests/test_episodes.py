@@ -2,8 +2,9 @@ import gymnasium
 import pytest
 
 import agentrl
-from agentrl.episodes import check_env, play, scoring_tasks, training_tasks
+from agentrl.episodes import play, scoring_tasks, training_tasks
 from agentrl.policies import Random
+from agentrl.preflight import check_env
 from agentrl.scores import summarise
 from agentrl_envs import ServiceUnavailable, UsageError, env_factory
 from tiny import Chatter, Corridor
@@ -42,7 +43,7 @@ def test_a_broken_episode_is_left_out_and_counted_and_all_are_closed(reward, fai
             closed.append(self.np_random_seed)
 
     episodes = played(Flaky, 4)
-    assert [episode.failure for episode in episodes] == [None, failure, None, None]
+    assert [episode.failure and episode.failure.split(" (")[0] for episode in episodes] == [None, failure, None, None]
     summary = summarise(episodes)
     assert (summary["episodes"], summary["failed_episodes"], summary["mean_return"]) == (3, 1, 1)
     assert sorted(closed) == [0, 1, 2, 3]
@@ -85,3 +86,21 @@ def test_every_kind_of_environment_id(tmp_path):
 def test_a_bad_environment_is_named(id, options, message):
     with pytest.raises(UsageError, match=message):
         check_env(env_factory(id, **options))
+
+
+def test_a_broken_step_is_found_before_training_with_its_line():
+    class Broken(Chatter):
+        def step(self, action):
+            return {}["missing"]
+
+    with pytest.raises(UsageError, match=r"KeyError: 'missing' \(test_episodes.py, line \d+\)"):
+        check_env(Broken)
+
+
+def test_a_failed_clean_up_does_not_void_the_episode():
+    class Untidy(Chatter):
+        def close(self):
+            raise OSError("busy")
+
+    with pytest.warns(UserWarning, match="failed to clean up: OSError: busy"):
+        assert summarise(played(Untidy, 2))["episodes"] == 2

@@ -105,6 +105,8 @@ def test_a_save_that_fails_leaves_the_earlier_checkpoint_whole(recipe, monkeypat
         patch.setattr(torch, "save", full_disk)
         agentrl.train(recipe, resume=True)
     assert contents(run.last_checkpoint) == before
+    with pytest.raises(UsageError, match="has not finished"):
+        agentrl.evaluate(run.path)
     with (run.path / "metrics.jsonl").open("a") as file:
         file.write('{"update": 4, "mean_re')
     assert untimed(agentrl.train(recipe, resume=True)) == untimed(agentrl.train(recipe, out="whole"))

@@ -7,12 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from agentrl.episodes import check_env, scoring_tasks, training_tasks
+from agentrl.episodes import scoring_tasks, training_tasks
 from agentrl.llm import sampler as sampler_module
 from agentrl.llm.decoders import TrieDecoder
 from agentrl.llm.distribution import draw, token_log_probs
 from agentrl.llm.network import Network
 from agentrl.llm.trace import Trace
+from agentrl.preflight import check_env
 from agentrl_envs import UsageError
 from agentrl_envs.shop import Shop
 from test_chat import FORMATS

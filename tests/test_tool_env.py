@@ -3,6 +3,7 @@ import json
 import sqlite3
 import subprocess
 import sys
+import threading
 from pathlib import Path
 from typing import Literal
 
@@ -150,13 +151,44 @@ def test_requiring_calls_offers_an_answer_tool():
     assert started(Strict).step(format_call("answer", value="3"))[1:3] == (1, True)
 
 
-def test_a_tool_without_type_hints_is_refused():
-    class Untyped(Desk):
-        @tool
-        def guess(self, number): ...
+@pytest.mark.parametrize(
+    ("members", "message"),
+    [
+        ({"guess": tool(lambda self, number: 1)}, "'number' must be a named parameter with a type hint"),
+        ({"finish": tool(lambda self: 1)}, "cannot be named 'finish'"),
+        ({"guess": staticmethod(tool(lambda: 1))}, "ordinary method"),
+        ({"grade": ToolEnv.grade, "on_message": ToolEnv.on_message}, "must define grade"),
+    ],
+)
+def test_a_mistake_in_the_class_is_refused(members, message):
+    with pytest.raises(UsageError, match=message):
+        started(type("Mistaken", (Desk,), members))
 
-    with pytest.raises(UsageError, match="'number' must be a named parameter with a type hint"):
-        started(Untyped)
+
+def test_an_overdue_tool_cannot_change_the_episode():
+    release, done = threading.Event(), threading.Event()
+
+    class Slow(Desk):
+        tool_seconds = 0.5
+        max_turns = 9
+
+        @tool
+        async def nap(self) -> None:
+            await asyncio.sleep(600)
+
+        @tool
+        def block(self) -> None:
+            release.wait()
+            self.finish(1)
+            done.set()
+
+    env = started(Slow)
+    assert env.step(format_call("nap"))[0] == "Error: nap timed out after 0.5 seconds"
+    assert env.step(format_call("add", a=1))[0] == "3"
+    assert "timed out" in env.step(format_call("block"))[0]
+    release.set()
+    done.wait()
+    assert env.step(format_call("echo", copy="on"))[:3] == ("on", 0, False)
 
 
 def test_a_stuck_tool_times_out_and_the_process_exits_without_loading_torch():

@@ -5,9 +5,10 @@ import pytest
 import torch
 import trl
 from datasets import Dataset
+from gymnasium.wrappers import TransformReward
 from peft import get_peft_model
 from torch.testing import assert_close
-from transformers import TrainerCallback
+from transformers import AutoModelForCausalLM, GPT2Config, OPTConfig, TrainerCallback
 
 from agentrl import AgentConfig, UsageError
 from agentrl.episodes import training_tasks
@@ -15,7 +16,7 @@ from agentrl.llm import trainer as trainer_module
 from agentrl.llm.network import Network
 from agentrl_envs import ServiceUnavailable
 from agentrl_envs.shop import Shop
-from tiny import ARCHITECTURES, Chatter, Corridor, gradient, lora, make_model, make_tokenizer, make_trainer
+from tiny import Chatter, Corridor, gradient, lora, make_model, make_tokenizer, make_trainer
 
 same_gradient = partial(assert_close, atol=2e-5, rtol=1e-3)
 
@@ -29,7 +30,7 @@ def weights(trainer):
 
 
 def ppo_gradient(folder, architecture, env, **options):
-    algorithm = {"name": "ppo", "minibatches": 1, "kl_weight": 0.1, "credit": "token"}
+    algorithm = {"name": "ppo", "minibatches": 1, "kl_weight": 0.1, "entropy_weight": 0.1, "credit": "token"}
     model, adapter = make_model(architecture), lora(init_lora_weights=False)
     trainer = make_trainer(folder, env, model, adapter, {"max_tokens": 40}, algorithm=algorithm, **options)
     torch.nn.init.constant_(trainer.model.value_head.weight[:, :8], 0.1)
@@ -38,7 +39,7 @@ def ppo_gradient(folder, architecture, env, **options):
     return gradient(trainer)
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("architecture", ["llama", "qwen3", "gpt2", "sliding", "hybrid"])
 @pytest.mark.parametrize("env", [Chatter, Shop])
 def test_the_chosen_path_gives_the_gradient_of_one_flat_row_at_a_time(tmp_path, monkeypatch, architecture, env):
     chosen, metrics = ppo_gradient(tmp_path, architecture, env, token_budget=10_000)
@@ -57,7 +58,7 @@ def test_activation_checkpointing_changes_nothing(tmp_path):
 
 @pytest.mark.parametrize("beta", [0, 0.5])
 def test_grpo_gives_stock_trls_gradient(tmp_path, monkeypatch, beta):
-    algorithm = {"name": "grpo", "entropy_weight": 0, "kl_weight": beta}
+    algorithm = {"name": "grpo", "exploration_weight": 0, "kl_weight": beta}
     rollout = {"grammar": False, "temperature": 0.8}
     ours = make_trainer(
         tmp_path, None, None, lora(init_lora_weights=False), rollout, algorithm=algorithm, token_budget=150
@@ -103,8 +104,10 @@ def test_each_algorithm_learns_from_a_delayed_reward(tmp_path, algorithm):
     assert trainer.evaluate(episodes=100, temperature=1)["success_rate"] > 0.85
 
 
-def test_dropout_does_not_move_the_ratio(tmp_path):
-    model = make_model("gpt2", attn_pdrop=0.5, resid_pdrop=0.5, embd_pdrop=0.5)
+@pytest.mark.parametrize("config", [GPT2Config(attn_pdrop=0.5, resid_pdrop=0.5), OPTConfig(dropout=0.5)])
+def test_dropout_does_not_move_the_ratio(tmp_path, config):
+    config.update({"vocab_size": 400, "hidden_size": 48, "num_hidden_layers": 2})
+    model = AutoModelForCausalLM.from_config(config)
     options = {"algorithm": {"name": "ppo", "epochs": 2}, "learning_rate": 0, "activation_checkpointing": True}
     trainer = make_trainer(tmp_path, None, model, lora(lora_dropout=0.5, init_lora_weights=False), **options)
     trainer.train()
@@ -149,7 +152,8 @@ def test_a_run_whose_episodes_keep_failing_saves_and_stops(tmp_path):
         def step(self, action):
             raise ServiceUnavailable("the database is down")
 
-    trainer = make_trainer(tmp_path, Down, max_steps=10, save_strategy="steps")
+    trainer = make_trainer(tmp_path, max_steps=10, save_strategy="steps")
+    trainer.make_env = Down
     with pytest.raises(UsageError, match="the database is down"):
         trainer.train()
     assert [update["failed_episodes"] for update in updates(trainer)] == [6, 6, 6]
@@ -196,3 +200,33 @@ def test_trl_sends_no_telemetry(tmp_path, monkeypatch):
     assert not sent
     trl.GRPOTrainer._send_telemetry(trainer)
     assert sent
+
+
+def test_a_run_whose_prompts_do_not_fit_stops(tmp_path):
+    trainer = make_trainer(tmp_path, max_steps=10)
+    trainer.make_env = Shop
+    trainer.sampler._context = 50
+    with pytest.raises(UsageError, match="does not fit in the context"):
+        trainer.train()
+
+
+def test_training_refuses_a_model_that_samples_differently(tmp_path):
+    trainer = make_trainer(tmp_path)
+    trainer.model.lm_head.register_forward_hook(lambda _, __, logits: logits * (5 if logits.requires_grad else 1))
+    with pytest.raises(UsageError, match="log-probs differ"):
+        trainer.train()
+
+
+def test_the_size_of_rewards_does_not_matter(tmp_path):
+    def gradient_with(factor):
+        return gradient(make_trainer(tmp_path, lambda: TransformReward(Chatter(), lambda reward: factor * reward)))[0]
+
+    same_gradient(gradient_with(500), gradient_with(1))
+
+
+def test_the_launchers_precision_is_followed_or_refused(monkeypatch):
+    monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", "bf16")
+    args = AgentConfig()
+    assert (args.dtype, args.mixed_precision) == ("bfloat16", "no")
+    with pytest.raises(UsageError, match="mixed precision is bf16"):
+        AgentConfig(dtype=torch.float32)

@@ -32,6 +32,7 @@ ARCHITECTURES = {
     "gpt2": (transformers.GPT2Config, {"n_embd": 32, "n_head": 4}),
     "sliding": (transformers.MistralConfig, {**SIZES, "sliding_window": 12}),
     "hybrid": (transformers.Lfm2Config, {**SIZES, "layer_types": ["conv", "full_attention"]}),
+    "recurrent": (transformers.MambaConfig, {"hidden_size": 32, "state_size": 4}),
 }
 TRIE_ARCHITECTURES = {"llama", "qwen3", "gpt2"}
 

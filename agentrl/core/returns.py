@@ -2,7 +2,7 @@
 
 Tensors are time-major, `[T, ...]`, and a column may hold several episodes in a row. `next_values[t]` is the value of
 the state that step t led to, even if the episode ended there. Truncation bootstraps from it; termination does not.
-A column that stops in mid-episode bootstraps too. `gamma` and `lam` are numbers, or tensors with one entry a step.
+A column that stops in mid-episode bootstraps too.
 """
 
 import torch
@@ -13,14 +13,14 @@ def discounted_returns(
     rewards: Tensor,
     terminated: Tensor,
     truncated: Tensor,
-    gamma: float | Tensor,
+    gamma: float,
     next_values: Tensor | None = None,
 ) -> Tensor:
     """The discounted sum of rewards from each step to its episode's end. Without values nothing is bootstrapped."""
     stops = _stops(terminated, truncated)
     if next_values is not None:
         rewards = rewards + gamma * next_values.masked_fill(terminated | ~stops, 0)
-    return _sum_backwards(rewards, gamma * ~stops)
+    return _sum_backwards(rewards, stops, gamma)
 
 
 def n_step_advantages(
@@ -29,7 +29,7 @@ def n_step_advantages(
     next_values: Tensor,
     terminated: Tensor,
     truncated: Tensor,
-    gamma: float | Tensor,
+    gamma: float,
     n: int,
 ) -> Tensor:
     """Up to `n` discounted rewards, plus the value of the state after them, minus the value of this one."""
@@ -47,12 +47,12 @@ def gae_advantages(
     next_values: Tensor,
     terminated: Tensor,
     truncated: Tensor,
-    gamma: float | Tensor,
-    lam: float | Tensor,
+    gamma: float,
+    lam: float,
 ) -> Tensor:
     """Generalised advantage estimates. Adding `values` gives the critic's targets."""
     errors = n_step_advantages(rewards, values, next_values, terminated, truncated, gamma, n=1)
-    return _sum_backwards(errors, gamma * lam * ~_stops(terminated, truncated))
+    return _sum_backwards(errors, _stops(terminated, truncated), gamma * lam)
 
 
 def _stops(terminated: Tensor, truncated: Tensor) -> Tensor:
@@ -62,8 +62,8 @@ def _stops(terminated: Tensor, truncated: Tensor) -> Tensor:
     return stops
 
 
-def _sum_backwards(terms: Tensor, carry: Tensor) -> Tensor:
-    sums = terms.clone()
+def _sum_backwards(terms: Tensor, stops: Tensor, decay: float) -> Tensor:
+    sums, carry = terms.clone(), decay * (~stops).to(terms.dtype)
     for step in reversed(range(len(terms) - 1)):
         sums[step] += carry[step] * sums[step + 1]
     return sums

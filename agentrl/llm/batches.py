@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from agentrl.llm.credit import Credit, Steps
+from agentrl.llm.credit import Credit, Trajectory
 from agentrl.llm.network import Network
 from agentrl.llm.trace import Trace
 
@@ -16,14 +16,14 @@ from agentrl.llm.trace import Trace
 @dataclass(frozen=True)
 class Sample:
     trace: Trace
-    steps: Steps
+    trajectory: Trajectory
     credit: Credit
 
     @property
     def inputs(self) -> list[int]:
         """The ids up to the last one that a loss reads."""
         targets = [choice.position for choice in self.trace.choices[-1:]] + self.trace.forced[-1:]
-        return self.trace.ids[: max([self.steps.states[-1] + 1, *targets])]
+        return self.trace.ids[: max([self.trace.reply_starts[-1], *targets])]
 
 
 @dataclass
@@ -38,6 +38,8 @@ class MicroBatch:
     choice_tokens: Tensor
     sampled_log_probs: Tensor
     advantages: Tensor
+    menu_rows: Tensor
+    """The choices that pick a tool or a move."""
     forced_rows: Tensor
     forced_tokens: Tensor
     states: Tensor
@@ -69,15 +71,19 @@ def pack(samples: list[Sample], network: Network, with_forced: bool) -> MicroBat
     inputs, places = network.pack([sample.inputs for sample in samples] or [[0]])
     distributions: dict[tuple[int, bytes | None], int] = {}
     forced_places: dict[int, int] = {}
-    choices, forced, states = [], [], []
+    choices, menus, forced, states = [], [], [], []
     for sample, place in zip(samples, places, strict=False):
         trace, credit = sample.trace, sample.credit
-        for choice, step in zip(trace.choices, sample.steps.step_of_choice, strict=True):
+        menu_positions = trace.menu_positions()
+        for choice, step in zip(trace.choices, sample.trajectory.step_of_choice, strict=True):
             row = distributions.setdefault((place[choice.position - 1], choice.allowed), len(distributions))
             choices.append((row, trace.ids[choice.position], choice.log_prob, credit.advantages[step]))
+            if choice.position in menu_positions:
+                menus.append((row,))
         for position in trace.forced if with_forced else ():
             forced.append((forced_places.setdefault(place[position - 1], len(forced_places)), trace.ids[position]))
-        states += [(place[state], target) for state, target in zip(sample.steps.states, credit.targets, strict=True)]
+        for state, target in zip((step.state for step in sample.trajectory.steps), credit.targets, strict=True):
+            states.append((place[state], target))
 
     def column(records: list[Any], index: int, dtype: torch.dtype = torch.long) -> Tensor:
         return torch.tensor([record[index] for record in records], dtype=dtype, device=network.device)
@@ -90,6 +96,7 @@ def pack(samples: list[Sample], network: Network, with_forced: bool) -> MicroBat
         choice_tokens=column(choices, 1),
         sampled_log_probs=column(choices, 2, torch.float32),
         advantages=column(choices, 3, torch.float32),
+        menu_rows=column(menus, 0),
         forced_rows=column(forced, 0),
         forced_tokens=column(forced, 1),
         states=column(states, 0),

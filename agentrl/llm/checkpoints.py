@@ -57,7 +57,7 @@ class AtomicCheckpoints(Trainer):
 
     def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
         super()._load_from_checkpoint(resume_from_checkpoint, model)
-        if hasattr(self.model, "value_head"):
+        if self.model.value_head:
             self.model.value_head.load_state_dict(load_file(Path(resume_from_checkpoint, VALUE_HEAD)))
 
     def _init_training_state(self, max_steps: int, *args: Any) -> tuple[int, int]:

@@ -67,6 +67,7 @@ class AgentConfig(GRPOConfig):
                 raise UsageError(f"AgentTrainer would ignore '{each.name}'.{instead}")
         self.algorithm = validate(Algorithm, self.algorithm, "algorithm")
         self.rollout = validate(Rollout, self.rollout, "rollout")
+        self.dtype = validate(Dtype, str(self.dtype).removeprefix("torch."), "dtype")
         check_batch(self.algorithm, self.rollout)
         if self.learning_rate is None:
             self.learning_rate = self.algorithm.learning_rate
@@ -77,6 +78,13 @@ class AgentConfig(GRPOConfig):
         # Precision is set by `dtype` instead, for sampling and the update alike.
         self.bf16 = False
         super().__post_init__()
+        launched: str = self.mixed_precision
+        if launched != "no" and (launched != "bf16" or self.dtype == "float32"):
+            raise UsageError(f"accelerate's mixed precision is {launched}. Set it to 'no', and choose with dtype.")
+        self.dtype = "bfloat16" if launched == "bf16" else self.dtype
+        self.mixed_precision: str = "no"
+        # One process uses one GPU. Given several, the Trainer would turn to DataParallel, which TRL refuses.
+        self._n_gpu = min(self.n_gpu, 1)
         if self.rollout.tasks < self.world_size:
             raise UsageError(f"rollout.tasks is {self.rollout.tasks}, too few for {self.world_size} processes.")
 

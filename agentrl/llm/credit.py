@@ -1,4 +1,8 @@
-"""From episodes' rewards to an advantage for each step. A step is a turn, or a sampled token."""
+"""From episodes' rewards to an advantage for each step. A step is a turn, or a sampled token.
+
+Time passes only between turns. So the tokens of a reply share its turn's target, and credit by token means that each is
+measured against the critic's value just before it.
+"""
 
 from dataclasses import dataclass
 
@@ -10,90 +14,94 @@ from agentrl.core.baselines import subtract_baseline
 from agentrl.core.returns import discounted_returns, gae_advantages, n_step_advantages
 from agentrl.episodes import Episode
 from agentrl.llm.trace import Trace
-from agentrl.recipe import A2C, GRPO, PPO, Algorithm, Reinforce
+from agentrl.recipe import A2C, GRPO, PPO, ActorCritic, Algorithm, Reinforce
 
 
 @dataclass(frozen=True)
-class Steps:
-    """An episode as a sequence of steps. One that is left out has none."""
+class Step:
+    turn: int
+    state: int
+    """The position of the last token before the step, which the critic reads."""
+    value: float
 
-    states: list[int]
-    """For each step, the position of the last token before it, which the critic reads."""
-    ends_turn: list[bool]
+
+@dataclass(frozen=True)
+class Trajectory:
+    """What credit needs of an episode. One that is left out has no turns and no steps."""
+
     rewards: list[float]
-    values: list[float]
+    turn_values: list[float]
     final_value: float
     truncated: bool
+    steps: list[Step]
     step_of_choice: list[int]
 
 
 @dataclass(frozen=True)
 class Credit:
+    """One entry for each step."""
+
     advantages: list[float]
     targets: list[float]
 
 
-def steps_of(episode: Episode, trace: Trace, algorithm: Algorithm) -> Steps:
-    # Without a critic every token of a turn has the same return, so there is nothing finer than a turn.
-    by_token = isinstance(algorithm, A2C | PPO) and algorithm.credit == "token"
-    positions: list[list[int]] = [[] for _ in trace.reply_starts]
-    for choice in trace.choices:
-        positions[choice.turn].append(choice.position)
-    states: list[int] = []
-    ends_turn, rewards, step_of_choice = [], [], []
-    for turn, start, sampled in zip(
-        [] if episode.failure else episode.turns, trace.reply_starts, positions, strict=False
-    ):
-        later = [position - 1 for position in sampled[1:]] if by_token else []
-        step_of_choice += [len(states) + index * by_token for index in range(len(sampled))]
-        states += [start - 1, *later]
-        ends_turn += [False] * len(later) + [True]
-        rewards += [0.0] * len(later) + [turn.reward]
-    values = [trace.values[state] if trace.values else 0.0 for state in states]
-    return Steps(states, ends_turn, rewards, values, trace.final_value, episode.truncated, step_of_choice)
+def trajectory_of(episode: Episode, trace: Trace, algorithm: Algorithm) -> Trajectory:
+    if episode.failure:
+        return Trajectory([], [], 0.0, False, [], [])
+
+    def step(turn: int, position: int) -> Step:
+        return Step(turn, position - 1, trace.values[position - 1] if trace.values else 0.0)
+
+    turns = [step(turn, start) for turn, start in enumerate(trace.reply_starts)]
+    steps, step_of_choice = list(turns), []
+    by_token = isinstance(algorithm, ActorCritic) and algorithm.credit == "token"
+    for index, choice in enumerate(trace.choices):
+        # Only forced tokens come before a reply's first choice, so its state is the turn's.
+        if by_token and index and trace.choices[index - 1].turn == choice.turn:
+            steps.append(step(choice.turn, choice.position))
+            step_of_choice.append(len(steps) - 1)
+        else:
+            step_of_choice.append(choice.turn)
+    rewards, values = [turn.reward for turn in episode.turns], [turn.value for turn in turns]
+    return Trajectory(rewards, values, trace.final_value, episode.truncated, steps, step_of_choice)
 
 
-def assign_credit(episodes: list[Steps], algorithm: Algorithm, group: int, reward_scale: float = 1.0) -> list[Credit]:
+def assign_credit(episodes: list[Trajectory], algorithm: Algorithm, group: int, reward_scale: float) -> list[Credit]:
     """`episodes` is the whole update, from all processes, with each task's group side by side.
 
     Rewards are divided by `reward_scale`, so values and advantages are in that unit.
     """
-    lengths = torch.tensor([len(episode.states) for episode in episodes])
-    if not lengths.any():
+    if not any(episode.steps for episode in episodes):
         return [Credit([], [])] * len(episodes)
+    credits = []
+    for episode, by_turn in zip(episodes, _targets(episodes, algorithm, group, reward_scale).T.tolist(), strict=True):
+        targets = [by_turn[step.turn] for step in episode.steps]
+        credits.append(Credit([by_turn[step.turn] - step.value for step in episode.steps], targets))
+    return credits
+
+
+def _targets(episodes: list[Trajectory], algorithm: Algorithm, group: int, reward_scale: float) -> Tensor:
+    """`[turns, episodes]`: each turn's advantage plus its value, which is 0 without a critic."""
     rewards = _columns([episode.rewards for episode in episodes]) / reward_scale
-    values = _columns([episode.values for episode in episodes])
-    ends_turn = _columns([episode.ends_turn for episode in episodes]).bool()
-    time = torch.arange(len(rewards))[:, None]
+    values = _columns([episode.turn_values for episode in episodes])
+    time, lengths = torch.arange(len(rewards))[:, None], torch.tensor([len(episode.rewards) for episode in episodes])
     absent, last = time >= lengths, time == lengths - 1
     truncated = last & torch.tensor([episode.truncated for episode in episodes])
     terminated = (last & ~truncated) | absent
     next_values = torch.where(last, torch.tensor([episode.final_value for episode in episodes]), values.roll(-1, 0))
-
-    def between_turns(factor: float) -> Tensor:
-        return torch.where(ends_turn, torch.tensor(factor, dtype=rewards.dtype), 1.0)
-
+    transitions = (rewards, values, next_values, terminated, truncated)
     match algorithm:
         case GRPO():
             totals = rewards.sum(0).masked_fill(lengths == 0, torch.nan)
-            advantages = subtract_baseline(totals.view(-1, group), "group_normalised").view(1, -1).expand_as(rewards)
+            return subtract_baseline(totals.view(-1, group), "group_normalised").view(1, -1).expand_as(rewards)
         case Reinforce():
             returns = discounted_returns(rewards, terminated, truncated, algorithm.gamma).masked_fill(absent, torch.nan)
-            advantages = subtract_baseline(returns.unflatten(1, (-1, group)), algorithm.baseline).flatten(1)
+            return subtract_baseline(returns.unflatten(1, (-1, group)), algorithm.baseline).flatten(1)
         case A2C():
-            gamma = between_turns(algorithm.gamma)
-            advantages = n_step_advantages(
-                rewards, values, next_values, terminated, truncated, gamma, algorithm.n_steps
-            )
+            return values + n_step_advantages(*transitions, algorithm.gamma, algorithm.n_steps)
         case PPO():
-            gamma, lam = between_turns(algorithm.gamma), between_turns(algorithm.gae_lambda)
-            advantages = gae_advantages(rewards, values, next_values, terminated, truncated, gamma, lam)
-    targets = advantages + values
-    return [
-        Credit(advantages[:length, index].tolist(), targets[:length, index].tolist())
-        for index, length in enumerate(lengths.tolist())
-    ]
+            return values + gae_advantages(*transitions, algorithm.gamma, algorithm.gae_lambda)
 
 
-def _columns(rows: list[list[float]] | list[list[bool]]) -> Tensor:
+def _columns(rows: list[list[float]]) -> Tensor:
     return pad_sequence([torch.tensor(row, dtype=torch.float64) for row in rows])

@@ -89,6 +89,9 @@ class FlatDecoder:
             "cache": self._cache,
             "use_cache": True,
         }
+        if self._cache is not None and not hasattr(self._network.config, "num_attention_heads"):
+            # A purely recurrent model, such as Mamba, would multiply the new token by the whole mask.
+            del inputs["attention_mask"]
         output = self._network.run(inputs, [(row + 1) * width - 1 for row in ready.values()])
         self._cache = output.cache
         return {trace: index for index, trace in enumerate(ready)}, output.logits

@@ -14,6 +14,8 @@ from agentrl_envs import UsageError
 
 # One spelling of JSON, the one that chat templates render, so that whitespace is forced and not sampled.
 _JSON_STYLE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": ", "lenient": True}
+# The parser follows each alternative that is spelled in tokens apart, and has a limit on how many.
+_MAX_SPELLED_REPLIES = 500
 
 
 class Grammars:
@@ -30,10 +32,15 @@ class Grammars:
     def matcher(self, game: Game) -> llguidance.LLMatcher | None:
         """None if any text is a valid reply."""
         if game.legal_replies:
-            return self._compile("start: " + " | ".join(map(_quote, game.legal_replies))).deep_copy()
+            return self._compile(self._moves(game.legal_replies)).deep_copy()
         if game.tools:
             return self._compile(self._calls(game.tools, game.max_calls, game.require_call)).deep_copy()
         return None
+
+    def _moves(self, replies: list[str]) -> str:
+        if len(replies) > _MAX_SPELLED_REPLIES:
+            return "start: MOVE\nMOVE: " + " | ".join(map(_quote, replies))
+        return "start: " + " | ".join(map(self._tokens, replies))
 
     def _calls(self, tools: list[dict[str, Any]], max_calls: int, require_call: bool) -> str:
         form = self._call_format
@@ -45,12 +52,19 @@ class Grammars:
         ]
         for index, function in enumerate(tool["function"] for tool in tools):
             schema = json.dumps({**function["parameters"], "x-guidance": _JSON_STYLE})
-            rules.append(f"tool_{index}: {self._literal(function['name'] + form.middle)} arguments_{index}")
+            # The space before the arguments is left as text, since tokenizers join it to what follows.
+            head = function["name"] + form.middle.rstrip()
+            space = self._literal(form.middle.removeprefix(form.middle.rstrip()))
+            rules.append(f"tool_{index}: {self._tokens(head)} {space} arguments_{index}")
             rules.append(f"arguments_{index}: %json {schema}")
         if not require_call:
             marker = re.match(r"\s*(<[^>]*>|.*)", form.opening, re.DOTALL)[1]  # type: ignore[index]
             rules += ["ANY: /(?s:.*)/", f"PROSE: /(?s:.+)/ & ~(ANY {_quote(marker)} ANY)"]
         return "\n".join(rules)
+
+    def _tokens(self, text: str) -> str:
+        """The usual spelling alone. As text, `price` could also start with `p` or `pr`, which would split its credit."""
+        return " ".join(f"<[{token}]>" for token in self._tokenizer.tokenize_str(text)) or '""'
 
     def _literal(self, text: str) -> str:
         parts = filter(None, self._spellings.split(text))

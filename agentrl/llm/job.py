@@ -74,13 +74,13 @@ def try_recipe(recipe: Recipe) -> None:
 def _train(recipe: Recipe, run: Run, is_main: bool) -> None:
     trainer = _build_trainer(recipe, run.checkpoints)
     checkpoint, scored = processes.from_all((run.last_checkpoint, run.result["before"]))[0]
+    hardware = {
+        "device": trainer.args.device.type,
+        "dtype": str(trainer.network.dtype).removeprefix("torch."),
+        "processes": trainer.args.world_size,
+        "batches": "trie" if trainer.network.uses_trie else "flat rows",
+    }
     if is_main:
-        hardware = {
-            "device": trainer.args.device.type,
-            "dtype": str(trainer.network.dtype).removeprefix("torch."),
-            "processes": trainer.args.world_size,
-            "batches": "trie" if trainer.network.uses_trie else "flat rows",
-        }
         run.begin(recipe, hardware)
         say(f"{run.path}: {recipe.algorithm.name} on {hardware['device']}, {hardware['dtype']}", stderr=True)
     if not scored:
@@ -101,7 +101,6 @@ def _train(recipe: Recipe, run: Run, is_main: bool) -> None:
     draft = run.path / ".model.partial"
     trainer.save_model(str(draft))
     if is_main:
-        run.record("after", None)
         publish(draft, run.model)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from transformers.modeling_layers import GradientCheckpointingLayer
 
 from agentrl.llm import attention
 from agentrl.llm.linear import speed_up
@@ -70,6 +71,15 @@ class Network:
         ):
             output = (self.model if wrapped is None else wrapped)(**inputs)
         return Output(output.logits[0].float(), values[0], output.get("cache"))
+
+    def allow_checkpointing(self) -> None:
+        """Layers checkpoint only in training mode, whose dropout would make the policy differ from the sampled one."""
+        for layer in self.model.modules():
+            if isinstance(layer, GradientCheckpointingLayer):
+                layer.training = True
+                for name, value in vars(layer).items():
+                    if "drop" in name and isinstance(value, float):
+                        setattr(layer, name, 0.0)
 
     def pack(self, sequences: Sequence[list[int]]) -> tuple[dict[str, Any], list[list[int]]]:
         """The inputs that compute whole sequences, and where each of their tokens lies in the flattened input."""

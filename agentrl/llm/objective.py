@@ -11,9 +11,6 @@ from agentrl.llm.distribution import EXCLUDED, token_log_probs
 from agentrl.llm.network import Output
 from agentrl.recipe import ActorCritic, Algorithm, Clipped
 
-# The barrier applies where the grammar offers a menu (tool names, legal moves), and not to free text.
-FEW_TOKENS = 128
-
 
 @dataclass(frozen=True)
 class Counts:
@@ -56,11 +53,10 @@ def objective(
     if algorithm.entropy_weight:
         loss = loss - algorithm.entropy_weight * shares["entropy"]
 
-    if algorithm.barrier_weight:
-        allowed = distributions > EXCLUDED / 2
-        barriers = losses.log_barrier(distributions, allowed) * (allowed.sum(-1) <= FEW_TOKENS)
-        shares["barrier_loss"] = per_choice(barriers[batch.choice_rows])
-        loss = loss + algorithm.barrier_weight * shares["barrier_loss"]
+    if algorithm.exploration_weight:
+        menus = distributions[batch.menu_rows]
+        shares["exploration_loss"] = per_choice(losses.log_barrier(menus, menus > EXCLUDED / 2))
+        loss = loss + algorithm.exploration_weight * shares["exploration_loss"]
 
     if algorithm.format_weight:
         # p(token) = p(allowed) * p(token | allowed), and a forced token is the only one allowed.

@@ -61,6 +61,9 @@ class Sampler:
                 f"A prompt of {length} tokens and a reply of up to {self._longest_reply} do not fit in a context of "
                 f"{self._context}. Shorten the prompt, lower rollout.max_tokens or raise rollout.max_context."
             )
+        for reply in game.legal_replies or ():
+            if len(self.chat.encode(reply)) >= self.rollout.max_tokens:
+                raise UsageError(f"The legal reply {reply!r:.80} does not fit in rollout.max_tokens.")
         if self._grammars:
             self._grammars.matcher(game)
 
@@ -116,7 +119,7 @@ class Sampler:
             logits = logits[[row for row, _ in distinct]]
         log_probs = token_log_probs(logits, [allowed for _, allowed in distinct], self._temperature or 1)
         if log_probs[:, 0].isnan().any():
-            raise FloatingPointError("The model's logits are not finite.")
+            raise UsageError("The model's logits are not finite. If training did this, lower algorithm.learning_rate.")
         if self._temperature:
             tokens = draw(log_probs, rows, [seat.random.random() for seat in seats])
         else:

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass, field
 
+# Free text allows nearly the whole vocabulary; a list of tools or moves allows about one token for each.
+MENU_SHARE = 0.1
+
 
 @dataclass(frozen=True)
 class Choice:
@@ -26,3 +29,12 @@ class Trace:
     """The critic's value after each token, up to the last that credit needs. Empty without a critic."""
     final_value: float = 0.0
     """The value of the state in which a truncated episode stopped."""
+
+    def menu_positions(self) -> set[int]:
+        """In each reply, the first choice among few tokens: the one that picks the tool or the move."""
+        first: dict[int, int] = {}
+        for choice in self.choices:
+            mask = choice.allowed
+            if mask and choice.turn not in first and int.from_bytes(mask).bit_count() <= MENU_SHARE * 8 * len(mask):
+                first[choice.turn] = choice.position
+        return set(first.values())

@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from statistics import fmean
 from typing import Any
 
@@ -14,23 +15,23 @@ from datasets import Dataset
 from peft import PeftModel
 from torch import Tensor
 from torch.utils.data import DataLoader
-from transformers.modeling_layers import GradientCheckpointingLayer
 from trl import GRPOTrainer
 from trl.trainer.utils import use_adapter
 
 from agentrl.core.statistics import explained_variance
-from agentrl.episodes import Episode, check_env, training_tasks
+from agentrl.episodes import Episode, training_tasks
 from agentrl.llm import processes
 from agentrl.llm.batches import MicroBatch, Sample, pack, split_by_budget
 from agentrl.llm.checkpoints import AtomicCheckpoints
 from agentrl.llm.config import AgentConfig
-from agentrl.llm.credit import assign_credit, steps_of
+from agentrl.llm.credit import assign_credit, trajectory_of
 from agentrl.llm.hardware import pick_dtype
 from agentrl.llm.loading import is_adapter, load_model, load_tokenizer
 from agentrl.llm.network import Network, ValueHead
 from agentrl.llm.objective import Counts, choice_log_probs, objective
 from agentrl.llm.sampler import Sampler
 from agentrl.llm.scoring import play_held_out
+from agentrl.preflight import check_env
 from agentrl.recipe import ActorCritic, Clipped, Eval
 from agentrl.scores import score, summarise
 from agentrl.validation import validate
@@ -39,6 +40,8 @@ from agentrl_envs.registry import EnvFactory
 
 # Training stops after this many updates in a row with mostly failed episodes, or with a loss that is not finite.
 PATIENCE = 3
+# Rounding in bfloat16 stays far below this.
+MAX_LOG_PROB_GAP = 0.25
 
 
 @dataclass(frozen=True)
@@ -94,9 +97,10 @@ class AgentTrainer(AtomicCheckpoints, GRPOTrainer):
             peft_config=peft_config,
             callbacks=callbacks,
         )
-        if isinstance(args.algorithm, ActorCritic):
-            width = self.model.get_output_embeddings().weight.shape[1]
-            self.model.value_head = ValueHead(width).to(args.device)
+        if self.is_fsdp_enabled or self.is_deepspeed_enabled:
+            raise UsageError("FSDP and DeepSpeed are not supported. Launch with DDP, which is accelerate's default.")
+        width = self.model.get_output_embeddings().weight.shape[1]
+        self.model.value_head = ValueHead(width).to(args.device) if isinstance(args.algorithm, ActorCritic) else None
         self.network = Network(self.model, dtype)
         self.reference = start and Network(start.to(args.device), dtype, self.network.uses_trie)
         self.sampler = Sampler(self.network, tokenizer, args.rollout, args.token_budget)
@@ -133,6 +137,12 @@ class AgentTrainer(AtomicCheckpoints, GRPOTrainer):
             if history:
                 self._step_optimizer(model)
             history.append(self._accumulate_gradient(model, minibatches[index]))
+            if not steps and history[0]["log_prob_gap"] > MAX_LOG_PROB_GAP:
+                model.zero_grad()
+                raise UsageError(
+                    f"This model's sampled and trained log-probs differ by {history[0]['log_prob_gap']:.2g} a token, "
+                    "so training it would be unsound. If dtype=float32 does not help, it is not supported."
+                )
             finite = self._gradient_is_finite(history[-1]["loss"])
             if not finite or (steps and kl_stop and history[-1]["kl"] > kl_stop):
                 model.zero_grad()
@@ -158,15 +168,15 @@ class AgentTrainer(AtomicCheckpoints, GRPOTrainer):
         tasks = training_tasks(self.args.seed, self.state.global_step, rollout.tasks, rollout.group)
         own = processes.own_indices(len(tasks), rollout.group)
         episodes, traces = self.sampler.sample(self.make_env, [tasks[index] for index in own], rollout.temperature)
-        own_steps = [steps_of(episode, trace, algorithm) for episode, trace in zip(episodes, traces, strict=True)]
-        self.episodes, steps = processes.collect(own, episodes), processes.collect(own, own_steps)
+        self.episodes = processes.collect(own, episodes)
+        trajectories = processes.collect(own, list(map(partial(trajectory_of, algorithm=algorithm), episodes, traces)))
         reward_scale = self._reward_scale()
-        credits = assign_credit(steps, algorithm, rollout.group, reward_scale or 1.0)
+        credits = assign_credit(trajectories, algorithm, rollout.group, reward_scale or 1.0)
 
         parts: list[list[Sample]] = [[] for _ in range(algorithm.minibatches)]
         for index, trace in zip(own, traces, strict=True):
-            if steps[index].states:
-                parts[index * len(parts) // len(tasks)].append(Sample(trace, steps[index], credits[index]))
+            if trajectories[index].steps:
+                parts[index * len(parts) // len(tasks)].append(Sample(trace, trajectories[index], credits[index]))
         minibatches = [minibatch for part in parts if (minibatch := self._pack(part)).counts.states]
 
         batches = [batch for minibatch in minibatches for batch in minibatch.micro_batches]
@@ -179,7 +189,7 @@ class AgentTrainer(AtomicCheckpoints, GRPOTrainer):
         self._update_metrics = summarise(self.episodes) | _sum(processes.from_all(tokens))
         self._update_metrics["reward_scale"] = reward_scale
         if self.network.value_head:
-            values = torch.tensor([value for episode in steps for value in episode.values])
+            values = torch.tensor([step.value for trajectory in trajectories for step in trajectory.steps])
             targets = torch.tensor([target for credit in credits for target in credit.targets])
             self._update_metrics["explained_variance"] = explained_variance(values, targets)
         return minibatches
@@ -228,9 +238,8 @@ class AgentTrainer(AtomicCheckpoints, GRPOTrainer):
         return choice_log_probs(logits, batch, self.args.rollout.temperature)[0]
 
     def _accumulate_gradient(self, model: Any, minibatch: Minibatch) -> dict[str, float]:
-        # Dropout would make the trained policy differ from the sampled one. Only checkpointing needs training mode.
-        for module in self.model.modules() if self.args.activation_checkpointing else ():
-            module.training = isinstance(module, GradientCheckpointingLayer)
+        if self.args.activation_checkpointing:
+            self.network.allow_checkpointing()
         shares = []
         for batch in minibatch.micro_batches:
             with nullcontext() if batch is minibatch.micro_batches[-1] else self.accelerator.no_sync(model):
@@ -251,7 +260,11 @@ class AgentTrainer(AtomicCheckpoints, GRPOTrainer):
 
     def _watch(self, finite: bool) -> None:
         """Save and stop when update after update has nothing to learn from."""
-        failures = [episode.failure for episode in self.episodes if episode.failure]
+        failures = [
+            episode.failure or "the prompt does not fit in the context"
+            for episode in self.episodes
+            if episode.failure or not episode.turns
+        ]
         failing = 2 * len(failures) > len(self.episodes)
         self._bad_updates = self._bad_updates + 1 if failing or not finite else 0
         if self._bad_updates >= PATIENCE:

@@ -75,8 +75,8 @@ class Run:
         return read_recipe(self.path / "recipe.yaml")
 
     def finished_model(self) -> Path:
-        if not self.model.is_dir():
-            raise UsageError(f"{self.path} has not finished, so it has no model yet. To go on: {self.resume_command}")
+        if not self.result["after"]:
+            raise UsageError(f"{self.path} has not finished. To go on: {self.resume_command}")
         return self.model
 
     def check_unused(self) -> None:
@@ -90,6 +90,8 @@ class Run:
         info = {"format_version": FORMAT_VERSION, **hardware, "libraries": {name: version(name) for name in _LIBRARIES}}
         write_text(self.path / "run.json", json.dumps(info, indent=2) + "\n")
         write_text(self.path / "recipe.yaml", to_yaml(recipe.model_dump(mode="json")))
+        # If a finished run goes on, its model and score are no longer the outcome of its recipe.
+        self.record("after", None)
         saved = self.saved_updates
         _write_lines(self.path / "metrics.jsonl", [line for line in self.metrics if line["update"] <= saved])
 

@@ -9,8 +9,8 @@ from pydantic_core import to_json
 from agentrl_envs.calls import Call, parse_calls
 from agentrl_envs.errors import ServiceUnavailable, ToolError, UsageError, describe, suggest
 from agentrl_envs.spaces import AnyText
-from agentrl_envs.tools import tool, tools_of
-from agentrl_envs.worker import Overdue, Worker
+from agentrl_envs.tools import Tool, tool, tools_of
+from agentrl_envs.worker import Overdue, Worker, left_behind
 
 
 class ToolEnv(gymnasium.Env[str, str]):
@@ -27,6 +27,8 @@ class ToolEnv(gymnasium.Env[str, str]):
     max_calls = 8
     """In one reply."""
     tool_seconds = 30.0
+    hook_seconds = 300.0
+    """For each call of `setup`, `on_message`, `grade` and `cleanup`."""
     max_result_characters = 8_000
 
     observation_space = AnyText()
@@ -44,7 +46,7 @@ class ToolEnv(gymnasium.Env[str, str]):
 
     def grade(self, answer: str) -> float:
         """The reward for a final answer. 1 or more counts as success."""
-        raise UsageError(f"{type(self).__name__} must define grade() or on_message(), or set require_call = True.")
+        return 0.0
 
     def on_message(self, text: str) -> str | None:
         """Handle prose: return the user's next message, or None to have it graded as the final answer."""
@@ -53,17 +55,20 @@ class ToolEnv(gymnasium.Env[str, str]):
     @tool
     def answer(self, value: str) -> None:
         """Give the final answer."""
-        self._final_answer: str | None = value
+        if not left_behind():
+            self._final_answer: str | None = value
 
     def reward(self, amount: float) -> None:
         """Add to this turn's reward."""
-        self._turn_reward += float(amount)
+        if not left_behind():
+            self._turn_reward += float(amount)
 
     def finish(self, reward: float = 0.0, success: bool | None = None) -> None:
         """End the episode. Unless `success` says otherwise, a reward of 1 or more is one."""
-        self.reward(reward)
-        self._finished = True
-        self._success = bool(reward >= 1 if success is None else success)
+        if not left_behind():
+            self.reward(reward)
+            self._finished = True
+            self._success = bool(reward >= 1 if success is None else success)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[str, dict[str, Any]]:
         super().reset(seed=seed)
@@ -72,12 +77,9 @@ class ToolEnv(gymnasium.Env[str, str]):
         self._turn, self._turn_reward = 0, 0.0
         self._finished = self._success = False
         self._final_answer = None
-        self._tools = dict(tools_of(type(self)))  # type: ignore[arg-type]
-        graded_calls = self.require_call and type(self).grade is not ToolEnv.grade
-        if not graded_calls and type(self).answer is ToolEnv.answer:
-            del self._tools["answer"]
+        self._tools = _offered_tools(self)
         self._worker = Worker()
-        return self._worker.run(self.setup), {
+        return self._worker.run(self.setup, self.hook_seconds), {
             "system": self.instructions,
             "tools": [each.schema for each in self._tools.values()],
             "require_call": self.require_call,
@@ -98,11 +100,11 @@ class ToolEnv(gymnasium.Env[str, str]):
             observation = "\n".join(result["content"] for result in info["tool_results"])
         elif self.require_call:
             observation, info["invalid"] = "Error: reply with a tool call", True
-        elif (observation := self._worker.run(partial(self.on_message, action))) is None:
+        elif (observation := self._worker.run(partial(self.on_message, action), self.hook_seconds)) is None:
             observation, self._final_answer = "", action
         # Grading happens outside the tool call, so that a broken grader is not blamed on the agent.
         if self._final_answer is not None and not self._finished:
-            self.finish(self._worker.run(partial(self.grade, self._final_answer)))
+            self.finish(self._worker.run(partial(self.grade, self._final_answer), self.hook_seconds))
         terminated = self._finished or self._turn >= self.max_turns
         return observation, self._turn_reward, terminated, False, {**info, "is_success": self._success}
 
@@ -110,7 +112,7 @@ class ToolEnv(gymnasium.Env[str, str]):
         worker, self._worker = self._worker, None
         if worker is not None:
             try:
-                worker.run(self.cleanup, self.tool_seconds)
+                worker.run(self.cleanup, self.hook_seconds)
             finally:
                 worker.close()
 
@@ -128,8 +130,8 @@ class ToolEnv(gymnasium.Env[str, str]):
             return self._result(call, worker.run(partial(getattr(self, call.name), **arguments), self.tool_seconds))
         except ServiceUnavailable:
             raise
-        except Overdue:
-            problem = f"{call.name} timed out after {self.tool_seconds:g} seconds"
+        except Overdue as error:
+            problem = f"{call.name} {error}"
         except Exception as error:
             problem = str(error) if isinstance(error, ToolError) else describe(error)
         info["tool_errors"] += 1
@@ -147,3 +149,18 @@ class ToolEnv(gymnasium.Env[str, str]):
         if (excess := len(text) - self.max_result_characters) > 0:
             text = f"{text[: self.max_result_characters]}... [{excess} more characters]"
         return {"name": call.name, "content": text}
+
+
+def _offered_tools(env: ToolEnv) -> dict[str, Tool]:
+    env_class: Any = type(env)
+    tools = dict(tools_of(env_class))
+    for name in tools.keys() & set(dir(ToolEnv)) - {"answer"}:
+        raise UsageError(f"A tool cannot be named '{name}', which ToolEnv itself uses. Rename it.")
+    own = {name for name in ("grade", "on_message", "answer") if getattr(env_class, name) is not getattr(ToolEnv, name)}
+    if "answer" not in own and not (env.require_call and "grade" in own):
+        del tools["answer"]
+    if not env.require_call and not own & {"grade", "on_message"}:
+        raise UsageError(f"{env_class.__name__} must define grade() or on_message(), or set require_call = True.")
+    if env.require_call and not tools:
+        raise UsageError(f"{env_class.__name__} requires calls, but has no method marked with @tool.")
+    return tools

@@ -71,5 +71,10 @@ class Tool:
 @cache
 def tools_of(env_class: type) -> dict[str, Tool]:
     """The marked methods of a class, its own first. An override of a tool is a tool."""
-    names = [name for base in env_class.__mro__ for name, member in vars(base).items() if hasattr(member, "is_tool")]
+    names = []
+    for name, member in (item for base in env_class.__mro__ for item in vars(base).items()):
+        if hasattr(member, "is_tool") or hasattr(getattr(member, "__func__", None), "is_tool"):
+            if isinstance(member, staticmethod | classmethod):
+                raise UsageError(f"Tool '{name}' must be an ordinary method that takes self.")
+            names.append(name)
     return {name: Tool(name, getattr(env_class, name)) for name in dict.fromkeys(names)}

@@ -4,48 +4,72 @@ import asyncio
 import inspect
 import queue
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, wait
 from typing import Any
+
+# How long an overdue coroutine gets to notice that it was cancelled.
+_GRACE_SECONDS = 0.2
 
 
 class Overdue(Exception):
     """A function ran past its time limit."""
 
+    def __init__(self, seconds: float) -> None:
+        super().__init__(f"timed out after {seconds:g} seconds")
 
-class Worker:
-    """One thread and one event loop, so connections made during set-up work in later calls.
 
-    The thread is a daemon, unlike an executor's: a call that never returns cannot keep the process alive.
-    """
+class _Thread(threading.Thread):
+    """A daemon, unlike an executor's threads: a call that never returns cannot keep the process alive."""
 
     def __init__(self) -> None:
-        self._start()
+        super().__init__(daemon=True)
+        self.jobs: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self.dismissed = False
+        self.start()
 
-    def run(self, function: Callable[[], Any], seconds: float | None = None) -> Any:
-        """The result of a sync or async function. An overdue one is left behind on its thread."""
+    def run(self) -> None:
+        runner = asyncio.Runner()
+        for function, seconds, result in iter(self.jobs.get, None):
+            try:
+                value = function()
+                result.set_result(runner.run(_limited(value, seconds)) if inspect.iscoroutine(value) else value)
+            except BaseException as error:
+                result.set_exception(error)
+        runner.close()
+
+
+class Worker:
+    """One thread and one event loop, so connections made during set-up work in later calls."""
+
+    def __init__(self) -> None:
+        self._thread = _Thread()
+
+    def run(self, function: Callable[[], Any], seconds: float) -> Any:
+        """The function's result. An overdue coroutine is cancelled; other overdue code is left behind on its thread."""
         result: Future[Any] = Future()
-        self._jobs.put((function, result))
-        if not wait([result], seconds).done:
+        self._thread.jobs.put((function, seconds, result))
+        if not wait([result], seconds + _GRACE_SECONDS).done:
             self.close()
-            self._start()
-            raise Overdue
+            self._thread = _Thread()
+            raise Overdue(seconds)
         return result.result()
 
     def close(self) -> None:
-        self._jobs.put(None)
-
-    def _start(self) -> None:
-        self._jobs: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        threading.Thread(target=_serve, args=(self._jobs,), daemon=True).start()
+        self._thread.dismissed = True
+        self._thread.jobs.put(None)
 
 
-def _serve(jobs: queue.SimpleQueue[Any]) -> None:
-    runner = asyncio.Runner()
-    for function, result in iter(jobs.get, None):
-        try:
-            value = function()
-            result.set_result(runner.run(value) if inspect.iscoroutine(value) else value)
-        except BaseException as error:
-            result.set_exception(error)
-    runner.close()
+def left_behind() -> bool:
+    """Whether the calling code has already been given up on."""
+    return getattr(threading.current_thread(), "dismissed", False)
+
+
+async def _limited(coroutine: Coroutine[Any, Any, Any], seconds: float) -> Any:
+    try:
+        async with asyncio.timeout(seconds) as limit:
+            return await coroutine
+    except TimeoutError:
+        if limit.expired():
+            raise Overdue(seconds) from None
+        raise
