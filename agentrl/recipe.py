@@ -39,9 +39,9 @@ class Env(Section):
 
 class _PolicyGradient(Section):
     name: str
-    learning_rate: NonNegativeFloat = 6e-4
+    learning_rate: NonNegativeFloat | None = None
     entropy_weight: NonNegativeFloat = 0.0
-    exploration_weight: NonNegativeFloat = 0.04
+    exploration_weight: NonNegativeFloat = 0.05
     format_weight: NonNegativeFloat = 0.3
     kl_weight: NonNegativeFloat = 0.0
     minibatches: PositiveInt = 1
@@ -94,8 +94,8 @@ Algorithm = Annotated[Reinforce | A2C | PPO | GRPO, Field(discriminator="name"),
 
 
 class Rollout(Section):
-    tasks: int = Field(8, ge=1, le=65_536)
-    group: int = Field(3, ge=1, le=1_024)
+    tasks: int = Field(6, ge=1, le=65_536)
+    group: int = Field(4, ge=1, le=1_024)
     temperature: PositiveFloat = 0.7
     grammar: bool = True
     thinking: NonNegativeInt = Field(0, strict=True)
@@ -142,9 +142,18 @@ class Recipe(Setting):
     report_to: list[str] = []
 
     @model_validator(mode="after")
-    def _check(self) -> "Recipe":
+    def _complete(self) -> "Recipe":
         check_batch(self.algorithm, self.rollout)
-        return self
+        rate = learning_rate(self.algorithm, adapter=self.lora is not None)
+        return self.model_copy(update={"algorithm": self.algorithm.model_copy(update={"learning_rate": rate})})
+
+
+def learning_rate(algorithm: Algorithm, adapter: bool) -> float:
+    """The one given, or else the default: lower for PPO's two steps an update, and far lower for a whole model."""
+    if algorithm.learning_rate is not None:
+        return algorithm.learning_rate
+    with_adapter, without = (4e-4, 2e-5) if isinstance(algorithm, PPO) else (6e-4, 3e-5)
+    return with_adapter if adapter else without
 
 
 def check_batch(algorithm: Algorithm, rollout: Rollout) -> None:

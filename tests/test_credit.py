@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import pytest
 import torch
@@ -109,7 +110,7 @@ def test_micro_batches_follow_the_token_budget(shared, sizes):
 def test_exploration_pulls_up_an_all_but_lost_tool_and_leaves_the_arguments_alone():
     # The first choice is free text, the second a menu of two tools, the third a digit.
     masks = [b"\xff" * 4, b"\x03\0\0\0", b"\x0c\0\0\0"]
-    played = sample([1, 5, 0, 2], advantage=0)
+    played = replace(sample([1, 5, 0, 2], advantage=0), unsolved=True)
     played.trace.choices[:] = [Choice(position, 0, 0.0, mask) for position, mask in enumerate(masks, 1)]
     logits = torch.zeros(3, 32).index_fill(1, torch.tensor([0, 2]), 30).requires_grad_()
     algorithm = Reinforce(exploration_weight=3, format_weight=0)
@@ -117,3 +118,4 @@ def test_exploration_pulls_up_an_all_but_lost_tool_and_leaves_the_arguments_alon
     objective(Output(logits, torch.zeros(3), None), batch, Counts(3, 0, 1), algorithm, 1.0)["loss"].backward()
     assert logits.grad[1, :2].tolist() == pytest.approx([0.5, -0.5])
     assert logits.grad.abs().sum() == pytest.approx(1)
+    assert not len(pack([replace(played, unsolved=False)], NETWORK, True).menu_rows)

@@ -99,3 +99,8 @@ def test_a_mistake_is_named(assignments, message):
 def test_a_bad_file_is_refused(tmp_path, content, message):
     with pytest.raises(UsageError, match=message):
         load(saved(tmp_path, content))
+
+
+def test_a_whole_model_gets_a_lower_learning_rate_unless_one_is_given():
+    cases = [(), ("lora=false",), ("lora=false", "algorithm.learning_rate=0")]
+    assert [load("ppo-shop", *case).algorithm.learning_rate for case in cases] == [4e-4, 2e-5, 0]

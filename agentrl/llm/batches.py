@@ -18,6 +18,8 @@ class Sample:
     trace: Trace
     trajectory: Trajectory
     credit: Credit
+    unsolved: bool = False
+    """No episode of its task succeeded."""
 
     @property
     def inputs(self) -> list[int]:
@@ -39,7 +41,7 @@ class MicroBatch:
     sampled_log_probs: Tensor
     advantages: Tensor
     menu_rows: Tensor
-    """The choices that pick a tool or a move."""
+    """The choices that pick a tool or a move in an unsolved task."""
     forced_rows: Tensor
     forced_tokens: Tensor
     states: Tensor
@@ -74,7 +76,7 @@ def pack(samples: list[Sample], network: Network, with_forced: bool) -> MicroBat
     choices, menus, forced, states = [], [], [], []
     for sample, place in zip(samples, places, strict=False):
         trace, credit = sample.trace, sample.credit
-        menu_positions = trace.menu_positions()
+        menu_positions = trace.menu_positions() if sample.unsolved else ()
         for choice, step in zip(trace.choices, sample.trajectory.step_of_choice, strict=True):
             row = distributions.setdefault((place[choice.position - 1], choice.allowed), len(distributions))
             choices.append((row, trace.ids[choice.position], choice.log_prob, credit.advantages[step]))

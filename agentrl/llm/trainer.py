@@ -32,7 +32,7 @@ from agentrl.llm.objective import Counts, choice_log_probs, objective
 from agentrl.llm.sampler import Sampler
 from agentrl.llm.scoring import play_held_out
 from agentrl.preflight import check_env
-from agentrl.recipe import ActorCritic, Clipped, Eval
+from agentrl.recipe import ActorCritic, Clipped, Eval, learning_rate
 from agentrl.scores import score, summarise
 from agentrl.validation import validate
 from agentrl_envs import UsageError, env_factory
@@ -84,6 +84,8 @@ class AgentTrainer(AtomicCheckpoints, GRPOTrainer):
             model = load_model(model, stored, **args.model_init_kwargs or {})
         elif stored == torch.float32:
             model.float()
+        if args.learning_rate is None:
+            args.learning_rate = learning_rate(args.algorithm, adapter=bool(adapted))
         # TRL keeps an adapter's starting point. A whole model it would load again by name, which may be another one.
         args.beta = args.algorithm.kl_weight if adapted else 0.0
         start = copy.deepcopy(model) if args.algorithm.kl_weight and not adapted else None
@@ -173,10 +175,12 @@ class AgentTrainer(AtomicCheckpoints, GRPOTrainer):
         reward_scale = self._reward_scale()
         credits = assign_credit(trajectories, algorithm, rollout.group, reward_scale or 1.0)
 
+        solved = {episode.task.seed for episode in self.episodes if episode.success}
         parts: list[list[Sample]] = [[] for _ in range(algorithm.minibatches)]
         for index, trace in zip(own, traces, strict=True):
             if trajectories[index].steps:
-                parts[index * len(parts) // len(tasks)].append(Sample(trace, trajectories[index], credits[index]))
+                sample = Sample(trace, trajectories[index], credits[index], tasks[index].seed not in solved)
+                parts[index * len(parts) // len(tasks)].append(sample)
         minibatches = [minibatch for part in parts if (minibatch := self._pack(part)).counts.states]
 
         batches = [batch for minibatch in minibatches for batch in minibatch.micro_batches]

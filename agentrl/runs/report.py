@@ -21,7 +21,7 @@ CURVES = {
     "kl": "KL to the sampling policy",
     "reference_kl": "KL to the starting policy",
     "clip_fraction": "Clip fraction",
-    "explained_variance": "Explained variance",
+    "explained_variance": "Explained variance, from -1",
     "value_loss": "Value loss",
     "format_loss": "Format loss",
     "log_prob_gap": "Sampled against trained log-probs",
@@ -62,6 +62,9 @@ def _curve(metrics: list[dict[str, Any]], key: str) -> Curve | None:
     known = np.array([(line["update"], line[key]) for line in metrics if line.get(key) is not None])
     if not len(known) or (key == "failed_episodes" and not known[:, 1].any()):
         return None
+    if key == "explained_variance":
+        # It has no lower bound when the targets hardly vary, as when every episode succeeds.
+        known[:, 1] = known[:, 1].clip(min=-1)
     updates, values = np.array([part.mean(0) for part in np.array_split(known, min(len(known), MAX_POINTS))]).T
     first, last = known[0, 0], known[-1, 0]
     low, high = min(values.min(), 0), max(values.max(), 1 if key == "success_rate" else 0)
