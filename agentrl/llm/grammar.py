@@ -63,7 +63,7 @@ class Grammars:
         return "\n".join(rules)
 
     def _tokens(self, text: str) -> str:
-        """The usual spelling alone. As text, `price` could also start with `p` or `pr`, which would split its credit."""
+        """The usual spelling alone. As text, `price` could also start with `p` or `pr`, splitting its credit."""
         return " ".join(f"<[{token}]>" for token in self._tokenizer.tokenize_str(text)) or '""'
 
     def _literal(self, text: str) -> str:
