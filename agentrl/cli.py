@@ -19,7 +19,7 @@ app = typer.Typer(
 
 Overrides = Annotated[
     list[str] | None,
-    typer.Argument(metavar="[KEY=VALUE]...", help="Settings to change, such as seed=1 env.level=2."),
+    typer.Argument(metavar="KEY=VALUE", help="Settings to change, such as seed=1 env.level=2."),
 ]
 
 

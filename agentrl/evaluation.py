@@ -12,6 +12,7 @@ from agentrl.runs.folder import Run
 from agentrl.scores import score
 from agentrl.validation import validate
 from agentrl_envs import UsageError
+from agentrl_envs.errors import suggest
 
 
 def evaluate(policy: str | Path, *overrides: str, **settings: Any) -> dict[str, Any]:
@@ -24,6 +25,10 @@ def evaluate(policy: str | Path, *overrides: str, **settings: Any) -> dict[str, 
     if name not in SCRIPTED and run.exists:
         stored = {key: value for key, value in run.settings().items() if key in Setting.model_fields}
         name = str(run.finished_model())
+    elif name not in SCRIPTED and "/" in name and not run.path.exists():
+        # `runs/typo` could be a Hub id, but a run beside it makes a slip far likelier.
+        if neighbours := [str(path) for path in run.path.parent.glob("*") if Run(path).exists]:
+            raise UsageError(f"{name} does not exist. {suggest(name, neighbours)}")
     changed = override(stored, overrides, settings)
     if "env" not in changed:
         raise UsageError(f"'{policy}' is not a run folder, so name the environment, for example env.id=shop.")

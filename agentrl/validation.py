@@ -13,22 +13,22 @@ def validate(schema: Any, data: Any, prefix: str = "") -> Any:
     try:
         return pydantic.TypeAdapter(schema).validate_python(data)
     except pydantic.ValidationError as error:
-        problems = (_explain(problem, dict(_keys(schema, prefix)), prefix) for problem in error.errors())
+        problems = (_explain(problem, list(_keys(schema, prefix)), prefix) for problem in error.errors())
         raise UsageError("\n".join(dict.fromkeys(problems))) from None
 
 
-def _keys(schema: Any, prefix: str) -> Iterator[tuple[str, None]]:
+def _keys(schema: Any, prefix: str) -> Iterator[str]:
     """Every dotted key of a schema, through its unions and sections."""
     if isinstance(schema, type) and issubclass(schema, pydantic.BaseModel):
         for name, field in schema.model_fields.items():
             key = f"{prefix}.{name}".lstrip(".")
-            yield key, None
+            yield key
             yield from _keys(field.annotation, key)
     for member in get_args(schema):
         yield from _keys(member, prefix)
 
 
-def _explain(problem: Any, known: dict[str, None], prefix: str) -> str:
+def _explain(problem: Any, known: list[str], prefix: str) -> str:
     key, variant = prefix, ""
     for index, part in enumerate(problem["loc"], 1):
         longer = f"{key}.{part}".lstrip(".")
@@ -49,6 +49,9 @@ def _explain(problem: Any, known: dict[str, None], prefix: str) -> str:
     if key in known:
         return f"'{key}' does not apply to {variant}."
     section, _, name = key.rpartition(".")
-    elsewhere = [other for other in known if other.rpartition(".")[2] == name]
-    siblings = [other for other in known if other.rpartition(".")[0] == section]
-    return f"Unknown key '{key}'. " + (f"Did you mean '{elsewhere[0]}'?" if elsewhere else suggest(key, siblings))
+    siblings = [other.rpartition(".")[2] for other in known if other.rpartition(".")[0] == section]
+    name = "learning_rate" if name == "lr" else name
+    for other in known:
+        if other.rpartition(".")[2] == name:
+            return f"Unknown key '{key}'. Did you mean '{other}'?"
+    return f"Unknown key '{key}'. {suggest(name, siblings, prefix=section and f'{section}.')}"

@@ -75,9 +75,10 @@ def test_every_kind_of_environment_id(tmp_path):
     ("id", "options", "message"),
     [
         ("shopp", {}, "Did you mean 'shop'"),
-        ("shop", {"levl": 2}, "Unknown key 'env.levl' for shop. Did you mean 'level'"),
+        ("shop", {"levl": 2}, "Unknown key 'env.levl' for shop. Did you mean 'env.level'"),
         ("shop", {"level": 4}, "env.level must be 1, 2 or 3"),
         ("missing.py:Env", {}, "missing.py does not exist"),
+        ("mine.py", {}, "as in mine.py:Name"),
         ("no_such_module:Env", {}, "Could not import no_such_module"),
         ("tiny:Coridor", {}, "Did you mean 'Corridor'"),
         ("CartPole-v1", {}, "needs str observations and actions, but got ndarray"),

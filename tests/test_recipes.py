@@ -65,6 +65,7 @@ def test_paths_are_relative_to_where_they_were_written(tmp_path, monkeypatch):
     [
         ("updtes=3", "Unknown key 'updtes'. Did you mean 'updates'"),
         ("rollout.grop=3", "Did you mean 'rollout.group'"),
+        ("algorithm.lr=0.1", "Did you mean 'algorithm.learning_rate'"),
         ("learning_rate=0.1", "Did you mean 'algorithm.learning_rate'"),
         ("algorithm.name=pop", "Unknown algorithm 'pop'. Did you mean 'ppo'"),
         ("algorithm=a2c algorithm.clip=0.1", "'algorithm.clip' does not apply to a2c"),

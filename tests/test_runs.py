@@ -129,8 +129,10 @@ def test_a_run_that_cannot_start_leaves_no_folder(recipe, assignment, message):
     assert not Path("run").exists()
 
 
-def test_a_newer_format_is_refused(recipe):
+def test_a_misspelt_run_and_a_newer_format_are_refused(recipe):
     run = agentrl.train(recipe, updates=1)
+    with pytest.raises(UsageError, match="Did you mean 'runs/tiny'"):
+        agentrl.evaluate("runs/tin")
     (run.path / "run.json").write_text(json.dumps({**run.info, "format_version": 2}))
     with pytest.raises(UsageError, match="newer agentrl"):
         agentrl.evaluate(run.path)

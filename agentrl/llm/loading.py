@@ -53,4 +53,6 @@ def _explained(name: str) -> Iterator[None]:
         raise
     except (OSError, ValueError, SafetensorError) as error:
         cause = str(error).strip().partition("\n")[0]
-        raise UsageError(f"Cannot load the model '{name}' from a folder or the Hub: {cause}") from error
+        raise UsageError(
+            f"Cannot load the model '{name}' from a folder or the Hub. Is the name right? {cause}"
+        ) from error

@@ -17,14 +17,14 @@ CURVES = {
     "mean_return": "Mean return",
     "success_rate": "Success in training",
     "invalid_actions": "Invalid actions",
-    "entropy": "Entropy per sampled token",
-    "kl": "KL to the sampling policy",
-    "reference_kl": "KL to the starting policy",
+    "entropy": "Entropy",
+    "kl": "KL to sampling",
+    "reference_kl": "KL to the start",
     "clip_fraction": "Clip fraction",
-    "explained_variance": "Explained variance, from -1",
+    "explained_variance": "Explained variance",
     "value_loss": "Value loss",
     "format_loss": "Format loss",
-    "log_prob_gap": "Sampled against trained log-probs",
+    "log_prob_gap": "Log-prob gap",
     "failed_episodes": "Failed episodes",
     "seconds": "Seconds per update",
 }
@@ -62,6 +62,7 @@ def _curve(metrics: list[dict[str, Any]], key: str) -> Curve | None:
     known = np.array([(line["update"], line[key]) for line in metrics if line.get(key) is not None])
     if not len(known) or (key == "failed_episodes" and not known[:, 1].any()):
         return None
+    latest = known[-1, 1]
     if key == "explained_variance":
         # It has no lower bound when the targets hardly vary, as when every episode succeeds.
         known[:, 1] = known[:, 1].clip(min=-1)
@@ -70,4 +71,4 @@ def _curve(metrics: list[dict[str, Any]], key: str) -> Curve | None:
     low, high = min(values.min(), 0), max(values.max(), 1 if key == "success_rate" else 0)
     high = high if high > low else low + 1
     points = zip((updates - first) / max(last - first, 1), (values - low) / (high - low), strict=True)
-    return Curve(CURVES[key], list(points), (int(first), int(last)), low, high, known[-1, 1])
+    return Curve(CURVES[key], list(points), (int(first), int(last)), low, high, latest)

@@ -16,11 +16,11 @@ class ServiceUnavailable(Exception):
     """What stands behind a tool is down. The episode is left out, since the agent is not to blame."""
 
 
-def suggest(wrong: str, choices: Iterable[str]) -> str:
+def suggest(wrong: str, choices: Iterable[str], prefix: str = "") -> str:
     """A sentence that offers the nearest right name, or all of them when none is near."""
-    names = sorted(choices)
+    names = sorted(set(choices))
     nearest = difflib.get_close_matches(wrong.lower(), names, n=1)
-    return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(names) or '(none)'}."
+    return f"Did you mean '{prefix}{nearest[0]}'?" if nearest else f"Choose from: {', '.join(names) or '(none)'}."
 
 
 def describe(error: BaseException) -> str:

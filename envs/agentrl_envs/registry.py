@@ -29,6 +29,8 @@ def env_factory(id: str, **options: Any) -> EnvFactory:
         return partial(gymnasium.make, id, disable_env_checker=True, **options)
     elif ":" in id:
         constructor = _load(id)
+    elif id.endswith(".py"):
+        raise UsageError(f"Name the environment's class too, as in {id}:Name.")
     else:
         raise UsageError(
             f"Unknown environment '{id}'. {suggest(id, BUILT_IN)} "
@@ -37,7 +39,7 @@ def env_factory(id: str, **options: Any) -> EnvFactory:
     parameters = inspect.signature(constructor).parameters
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         for option in options.keys() - parameters.keys():
-            raise UsageError(f"Unknown key 'env.{option}' for {id}. {suggest(option, parameters)}")
+            raise UsageError(f"Unknown key 'env.{option}' for {id}. {suggest(option, parameters, 'env.')}")
     return partial(constructor, **options)
 
 
