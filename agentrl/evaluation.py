@@ -27,7 +27,8 @@ def evaluate(policy: str | Path, *overrides: str, **settings: Any) -> dict[str, 
         name = str(run.finished_model())
     elif name not in SCRIPTED and "/" in name and not run.path.exists():
         # `runs/typo` could be a Hub id, but a run beside it makes a slip far likelier.
-        if neighbours := [str(path) for path in run.path.parent.glob("*") if Run(path).exists]:
+        neighbours = [str(path) for path in run.path.parent.glob("*") if Run(path).exists]
+        if neighbours:
             raise UsageError(f"{name} does not exist. {suggest(name, neighbours)}")
     changed = override(stored, overrides, settings)
     if "env" not in changed:
