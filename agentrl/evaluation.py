@@ -41,9 +41,8 @@ def evaluate(policy: str | Path, *overrides: str, **settings: Any) -> dict[str, 
         episodes = play(make_env, SCRIPTED[name], tasks, setting.rollout.max_turns, at_once=1)
         return score(episodes, setting.eval.split, grammar=False)
 
-    from agentrl.llm.scoring import load_sampler, play_held_out
+    from agentrl.llm.scoring import load_sampler, score_held_out
 
     sampler = load_sampler(name, setting)
     sampler.check(first_game)
-    episodes = play_held_out(sampler, make_env, setting.eval, setting.seed)
-    return score(episodes, setting.eval.split, setting.rollout.grammar)
+    return score_held_out(sampler, make_env, setting.eval, setting.seed)[0]

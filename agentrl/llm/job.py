@@ -19,14 +19,13 @@ from agentrl.llm.config import AgentConfig
 from agentrl.llm.hardware import pick_device
 from agentrl.llm.loading import is_adapter
 from agentrl.llm.sampler import Sampler
-from agentrl.llm.scoring import load_sampler, play_held_out
+from agentrl.llm.scoring import load_sampler, score_held_out
 from agentrl.llm.trainer import AgentTrainer
 from agentrl.recipe import Recipe
 from agentrl.runs.console import UpdateProgress, format_duration, format_score, print_summary, say
 from agentrl.runs.files import publish
 from agentrl.runs.folder import Run, claim
 from agentrl.runs.report import write_report
-from agentrl.scores import score
 from agentrl_envs import UsageError
 from agentrl_envs.errors import suggest
 
@@ -107,8 +106,7 @@ def _train(recipe: Recipe, run: Run, is_main: bool) -> None:
 def _score(stage: str, sampler: Sampler, recipe: Recipe, run: Run, is_main: bool) -> None:
     if is_main:
         say(f"Scoring {recipe.eval.episodes} {recipe.eval.split} tasks {stage} training...", stderr=True)
-    episodes = play_held_out(sampler, recipe.env.factory(), recipe.eval, recipe.seed)
-    result = score(episodes, recipe.eval.split, recipe.rollout.grammar)
+    result, episodes = score_held_out(sampler, recipe.env.factory(), recipe.eval, recipe.seed)
     if is_main:
         run.record(stage, result, episodes)
         say(format_score(result), stderr=True)

@@ -1,4 +1,6 @@
-"""A saved model on held-out tasks."""
+"""A model on held-out tasks."""
+
+from typing import Any
 
 import torch
 from accelerate import PartialState
@@ -11,6 +13,7 @@ from agentrl.llm.loading import load_model, load_tokenizer
 from agentrl.llm.network import Network
 from agentrl.llm.sampler import Sampler
 from agentrl.recipe import Eval, Setting
+from agentrl.scores import score
 from agentrl_envs.registry import EnvFactory
 
 
@@ -24,9 +27,12 @@ def load_sampler(name: str, setting: Setting) -> Sampler:
     return Sampler(Network(model.to(device)), load_tokenizer(name), setting.rollout, setting.token_budget)
 
 
-def play_held_out(sampler: Sampler, make_env: EnvFactory, settings: Eval, seed: int) -> list[Episode]:
-    """The processes share the tasks, and each gets all the episodes."""
+def score_held_out(
+    sampler: Sampler, make_env: EnvFactory, settings: Eval, seed: int
+) -> tuple[dict[str, Any], list[Episode]]:
+    """The processes share the tasks, and each gets the score and all the episodes."""
     tasks = scoring_tasks(settings.split, settings.episodes, seed)
     own = processes.own_indices(len(tasks))
     episodes, _ = sampler.sample(make_env, [tasks[index] for index in own], settings.temperature)
-    return processes.collect(own, episodes)
+    episodes = processes.collect(own, episodes)
+    return score(episodes, settings.split, sampler.rollout.grammar), episodes

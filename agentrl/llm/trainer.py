@@ -30,10 +30,10 @@ from agentrl.llm.loading import is_adapter, load_model, load_tokenizer
 from agentrl.llm.network import Network, ValueHead
 from agentrl.llm.objective import Counts, choice_log_probs, objective
 from agentrl.llm.sampler import Sampler
-from agentrl.llm.scoring import play_held_out
+from agentrl.llm.scoring import score_held_out
 from agentrl.preflight import check_env
 from agentrl.recipe import ActorCritic, Clipped, Eval, learning_rate
-from agentrl.scores import score, summarise
+from agentrl.scores import summarise
 from agentrl.validation import validate
 from agentrl_envs import UsageError, env_factory
 from agentrl_envs.registry import EnvFactory
@@ -123,9 +123,7 @@ class AgentTrainer(AtomicCheckpoints, GRPOTrainer):
 
     def evaluate(self, **options: Any) -> dict[str, Any]:
         """Score the model as it is now, as `agentrl.evaluate` would. `options` are a recipe's `eval` keys."""
-        settings = validate(Eval, options, "eval")
-        episodes = play_held_out(self.sampler, self.make_env, settings, self.args.seed)
-        return score(episodes, settings.split, self.args.rollout.grammar)
+        return score_held_out(self.sampler, self.make_env, validate(Eval, options, "eval"), self.args.seed)[0]
 
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Tensor:
         algorithm, started = self.args.algorithm, time.perf_counter()
