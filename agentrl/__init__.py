@@ -4,18 +4,24 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from agentrl.classic.agent import Agent
+    from agentrl.comparison import compare
     from agentrl.evaluation import evaluate
     from agentrl.llm.config import AgentConfig
     from agentrl.llm.trainer import AgentTrainer
+    from agentrl.sweeps import sweep
     from agentrl.training import train
     from agentrl_envs import UsageError
 
-__all__ = ["AgentConfig", "AgentTrainer", "UsageError", "evaluate", "train"]
+__all__ = ["Agent", "AgentConfig", "AgentTrainer", "UsageError", "compare", "evaluate", "sweep", "train"]
 
 _HOMES = {
+    "Agent": "agentrl.classic.agent",
     "AgentConfig": "agentrl.llm.config",
     "AgentTrainer": "agentrl.llm.trainer",
     "UsageError": "agentrl_envs",
+    "compare": "agentrl.comparison",
+    "sweep": "agentrl.sweeps",
     "evaluate": "agentrl.evaluation",
     "train": "agentrl.training",
 }

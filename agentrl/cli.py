@@ -17,6 +17,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
+RecipeName = Annotated[str, typer.Argument(metavar="RECIPE", help="A YAML file, or a name from `agentrl list`.")]
 Overrides = Annotated[
     list[str] | None,
     typer.Argument(metavar="KEY=VALUE", help="Settings to change, such as seed=1 env.level=2."),
@@ -25,13 +26,15 @@ Overrides = Annotated[
 
 @app.command()
 def train(
-    recipe: Annotated[str, typer.Argument(metavar="RECIPE", help="A YAML file, or a name from `agentrl list`.")],
+    recipe: RecipeName,
     overrides: Overrides = None,
     out: Annotated[Path | None, typer.Option(help="The run folder. By default a new one under runs/.")] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Continue from the last checkpoint.")] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show one episode and estimate the time.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show what the agent sees, and estimate the time.")
+    ] = False,
 ) -> None:
-    """Train a model, and score it on held-out tasks before and after."""
+    """Train an agent, and score it on held-out tasks before and after."""
     from agentrl import training
 
     if dry_run:
@@ -59,6 +62,57 @@ def evaluate(
         say(json.dumps(result) if as_json else format_score(result))
 
 
+@app.command()
+def sweep(
+    recipe: RecipeName,
+    choices: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="KEY=A,B,C", help="Values to try, such as seed=0,1,2. Every combination runs."),
+    ] = None,
+    out: Annotated[Path | None, typer.Option(help="The folder for the runs. By default a new one under runs/.")] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Finish the runs that have not finished.")] = False,
+    jobs: Annotated[
+        int | None, typer.Option(min=1, help="Runs at once. By default what cores and memory allow.")
+    ] = None,
+) -> None:
+    """Run a recipe over several seeds or values, side by side, and compare the runs."""
+    from agentrl import sweeps
+
+    sweeps.sweep(recipe, *choices or (), out=out, resume=resume, jobs=jobs)
+
+
+@app.command()
+def compare(
+    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Run folders, or folders that hold runs.")],
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print one JSON object; write files only with --out.")
+    ] = False,
+    out: Annotated[
+        Path | None, typer.Option(help="The folder for the plots. By default a new one under runs/.")
+    ] = None,
+    metric: Annotated[str, typer.Option(help="The key of metrics.jsonl to plot.")] = "mean_return",
+) -> None:
+    """Set runs side by side, with seeds pooled: a table, and plots as HTML, SVG and CSV."""
+    from agentrl import comparison
+    from agentrl.runs.comparison_files import print_comparison, write_comparison
+    from agentrl.runs.console import say
+
+    with redirect_stdout(sys.stderr):
+        result = comparison.compare(*runs, metric=metric, out=out)
+    if as_json:
+        say(json.dumps(result))
+    else:
+        print_comparison(result, out or write_comparison(result, Path("runs", "comparison"), numbered=True))
+
+
+@app.command()
+def verify() -> None:
+    """Check every algorithm against known answers. Exits with 1 if any is missed."""
+    from agentrl.verification.table import verify_all
+
+    raise typer.Exit(0 if verify_all() else 1)
+
+
 @app.command("list")
 def list_all() -> None:
     """Show the shipped recipes and the built-in environments."""
@@ -67,10 +121,10 @@ def list_all() -> None:
 
     print("Recipes")
     for name, path in shipped_recipes().items():
-        print(f"  {name:16}{path.read_text(encoding='utf-8').splitlines()[0].removeprefix('# ')}")
+        print(f"  {name:36}{path.read_text(encoding='utf-8').splitlines()[0].removeprefix('# ')}")
     print("Environments")
     for name, env in BUILT_IN.items():
-        print(f"  {name:16}{(env.__doc__ or '').splitlines()[0]}")
+        print(f"  {name:36}{(env.__doc__ or '').splitlines()[0]}")
 
 
 def main() -> None:

@@ -6,18 +6,21 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
 import numpy as np
 
-from agentrl_envs import UsageError
+from agentrl_envs import AsText, UsageError
+from agentrl_envs.control import has_classic_spaces
 from agentrl_envs.errors import describe
 from agentrl_envs.registry import EnvFactory
 
 Message = dict[str, Any]
 Split = Literal["train", "validation", "test"]
 
+DEFAULT_MAX_TURNS = 100
 # Each split has its own range of seeds, so even an environment that ignores the split is scored on unseen seeds.
 SPLIT_SIZE = 1_000_000
 _FIRST_SEED = {"test": 0, "validation": SPLIT_SIZE, "train": 2 * SPLIT_SIZE}
@@ -44,9 +47,18 @@ def scoring_tasks(split: Split, count: int, seed: int = 0) -> list[Task]:
 
 def training_tasks(seed: int, update: int, count: int, group: int) -> list[Task]:
     """`group` episodes of each of `count` tasks that no other update of this run plays."""
-    first = int(np.random.default_rng(seed).integers(_TRAINING_SEEDS)) + update * count
-    seeds = [_FIRST_SEED["train"] + (first + index) % _TRAINING_SEEDS for index in range(count)]
+    seeds = [training_seed(seed, update * count + index) for index in range(count)]
     return [Task(task_seed, "train", (seed, member)) for task_seed in seeds for member in range(group)]
+
+
+def training_seed(seed: int, number: int) -> int:
+    """The environment's seed for a run's `number`-th task."""
+    return _FIRST_SEED["train"] + (_offset(seed) + number) % _TRAINING_SEEDS
+
+
+@cache
+def _offset(seed: int) -> int:
+    return int(np.random.default_rng(seed).integers(_TRAINING_SEEDS))
 
 
 @dataclass(frozen=True)
@@ -77,17 +89,20 @@ class Episode:
 class Game:
     """An episode in play: its environment, and what the policy must know to reply."""
 
-    def __init__(self, make_env: EnvFactory, task: Task, max_turns: int) -> None:
+    def __init__(self, make_env: EnvFactory, task: Task, max_turns: int | None) -> None:
         self.episode = Episode(task)
         self.over = False
         self.unread: list[Message] = []
         """The messages since the last reply."""
-        self._max_turns = max_turns
         self._closing = ExitStack()
         try:
             self.env = make_env()
             self._closing.callback(self.env.close)
             observation, info = self.env.reset(seed=task.seed, options={"split": task.split})
+            if not isinstance(observation, str) and has_classic_spaces(self.env):
+                self.env = AsText(self.env)
+                observation, info = self.env.reset(seed=task.seed)
+            self._max_turns = max_turns or (isinstance(self.env, AsText) and self.env.turn_limit) or DEFAULT_MAX_TURNS
             self.episode.system, self.episode.prompt = info.get("system", ""), _text(observation)
             self.tools: list[dict[str, Any]] = info.get("tools", [])
             self.require_call: bool = info.get("require_call", False)
@@ -123,7 +138,7 @@ class Game:
             self._closing.close()
         except Exception as error:
             # The episode itself went well, so it still counts.
-            warnings.warn(f"The environment failed to clean up: {_cause(error)}", stacklevel=1)
+            warnings.warn(f"The environment failed to clean up: {cause_of(error)}", stacklevel=1)
 
     def _read(self, observation: str, info: dict[str, Any]) -> None:
         actions = info.get("actions")
@@ -133,7 +148,7 @@ class Game:
 
     def _fail(self, error: Exception) -> None:
         self.over = True
-        self.episode.failure = _cause(error)
+        self.episode.failure = cause_of(error)
 
 
 class Policy(Protocol):
@@ -141,7 +156,9 @@ class Policy(Protocol):
         """Yield replies, in any order, until every game is over. Each is played before the next is asked for."""
 
 
-def play(make_env: EnvFactory, policy: Policy, tasks: Sequence[Task], max_turns: int, at_once: int) -> list[Episode]:
+def play(
+    make_env: EnvFactory, policy: Policy, tasks: Sequence[Task], max_turns: int | None, at_once: int
+) -> list[Episode]:
     """One episode of each task, in order. At most `at_once` are in play, which bounds memory."""
     episodes = []
     for start in range(0, len(tasks), at_once):
@@ -156,7 +173,7 @@ def play(make_env: EnvFactory, policy: Policy, tasks: Sequence[Task], max_turns:
     return episodes
 
 
-def _cause(error: Exception) -> str:
+def cause_of(error: Exception) -> str:
     if isinstance(error, UsageError):
         return str(error)
     frame = traceback.extract_tb(error.__traceback__)[-1]

@@ -3,10 +3,13 @@
 from pathlib import Path
 from typing import Any
 
+from agentrl.classic import scoring as classic
+from agentrl.classic.environments import Task, is_classic
+from agentrl.classic.recipe import ClassicSetting
 from agentrl.episodes import play, scoring_tasks
 from agentrl.policies import SCRIPTED
 from agentrl.preflight import check_env
-from agentrl.recipe import Setting
+from agentrl.recipe import Env, Setting
 from agentrl.recipe_files import override
 from agentrl.runs.folder import Run
 from agentrl.scores import score
@@ -22,8 +25,11 @@ def evaluate(policy: str | Path, *overrides: str, **settings: Any) -> dict[str, 
     """
     name, stored = str(policy), {}
     run = Run(Path(policy))
+    classic_run = False
     if name not in SCRIPTED and run.exists:
-        stored = {key: value for key, value in run.settings().items() if key in Setting.model_fields}
+        classic_run = "model" not in run.settings()
+        keys = (ClassicSetting if classic_run else Setting).model_fields
+        stored = {key: value for key, value in run.settings().items() if key in keys}
         name = str(run.finished_model())
     elif name not in SCRIPTED and "/" in name and not run.path.exists():
         # `runs/typo` could be a Hub id, but a run beside it makes a slip far likelier.
@@ -33,6 +39,8 @@ def evaluate(policy: str | Path, *overrides: str, **settings: Any) -> dict[str, 
     changed = override(stored, overrides, settings)
     if "env" not in changed:
         raise UsageError(f"'{policy}' is not a run folder, so name the environment, for example env.id=shop.")
+    if classic_run or (name in SCRIPTED and is_classic(validate(Env, changed["env"], "env").factory())):
+        return _evaluate_classic(run.path if classic_run else name, validate(ClassicSetting, changed))
     setting = validate(Setting, changed)
     make_env = setting.env.factory()
     first_game = check_env(make_env)
@@ -46,3 +54,14 @@ def evaluate(policy: str | Path, *overrides: str, **settings: Any) -> dict[str, 
     sampler = load_sampler(name, setting)
     sampler.check(first_game)
     return score_held_out(sampler, make_env, setting.eval, setting.seed)[0]
+
+
+def _evaluate_classic(policy: str | Path, setting: ClassicSetting) -> dict[str, Any]:
+    task = Task(setting.env.factory())
+    if isinstance(policy, str):
+        return classic.score(policy, task, setting)
+
+    from agentrl.classic.agent import Agent, tuned_torch
+
+    with tuned_torch(setting.threads, task):
+        return classic.score(Agent(policy, task).policy, task, setting)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from agentrl.episodes import Game
-from agentrl_envs import UsageError, format_call
+from agentrl_envs import AsText, UsageError, format_call
 
 
 class Expert:
@@ -16,9 +16,10 @@ class Expert:
     def replies(self, games: Sequence[Game]) -> Iterator[tuple[Game, str]]:
         for game in games:
             while not game.over:
-                if not hasattr(game.env.unwrapped, "expert"):
-                    raise UsageError(f"{type(game.env.unwrapped).__name__} has no expert() method.")
-                yield game, game.env.unwrapped.expert()
+                player = game.env if isinstance(game.env, AsText) else game.env.unwrapped
+                if not hasattr(player, "expert"):
+                    raise UsageError(f"{type(player).__name__} has no expert() method.")
+                yield game, player.expert()
 
 
 class Random:

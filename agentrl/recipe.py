@@ -19,6 +19,7 @@ from agentrl_envs import UsageError
 from agentrl_envs.registry import EnvFactory, env_factory
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**31)]
 Device = Literal["auto", "cpu", "cuda"]
 Dtype = Literal["auto", "float32", "bfloat16"]
 
@@ -84,13 +85,20 @@ class GRPO(Clipped):
     name: Literal["grpo"] = "grpo"
 
 
-def _named(value: Any) -> Any:
+def switchable(section: type[Section]) -> BeforeValidator:
+    """`true` is short for the section's defaults, and `false` for none."""
+    return BeforeValidator(lambda on: (section() if on else None) if type(on) is bool else on)
+
+
+def named(value: Any) -> Any:
     """`algorithm: ppo` is short for `algorithm: {name: ppo}`."""
     value = {"name": value} if isinstance(value, str) else value
-    return {**value, "name": str(value.get("name", "ppo")).lower()} if isinstance(value, dict) else value
+    return (
+        {**value, "name": str(value.get("name", "ppo")).lower().replace("-", "_")} if isinstance(value, dict) else value
+    )
 
 
-Algorithm = Annotated[Reinforce | A2C | PPO | GRPO, Field(discriminator="name"), BeforeValidator(_named)]
+Algorithm = Annotated[Reinforce | A2C | PPO | GRPO, Field(discriminator="name"), BeforeValidator(named)]
 
 
 class Rollout(Section):
@@ -100,7 +108,7 @@ class Rollout(Section):
     grammar: bool = True
     thinking: NonNegativeInt = Field(0, strict=True)
     max_tokens: PositiveInt = 256
-    max_turns: PositiveInt = 100
+    max_turns: PositiveInt | None = None
     max_context: PositiveInt | None = None
     at_once: int = Field(128, ge=1, le=4_096)
 
@@ -123,7 +131,7 @@ class Setting(Section):
     env: Env
     rollout: Rollout = Rollout()
     eval: Eval = Eval()
-    seed: int = Field(0, ge=0, lt=2**31)
+    seed: Seed = 0
     device: Device = "auto"
     dtype: Dtype = "auto"
     token_budget: PositiveInt = 1024
@@ -132,9 +140,7 @@ class Setting(Section):
 class Recipe(Setting):
     model: str = Field(min_length=1)
     algorithm: Algorithm = PPO()
-    lora: Annotated[Lora | None, BeforeValidator(lambda on: (Lora() if on else None) if type(on) is bool else on)] = (
-        Lora()
-    )
+    lora: Annotated[Lora | None, switchable(Lora)] = Lora()
     updates: PositiveInt = 50
     save_every: PositiveInt = 10
     keep_checkpoints: PositiveInt = 2

@@ -76,11 +76,33 @@ def _parse(source: str | bytes, where: str) -> Any:
         raise UsageError(f"Invalid YAML in {where}{line}: {getattr(error, 'problem', None) or error}") from None
 
 
+def alternatives(assignment: str) -> list[Settings]:
+    """`KEY=A,B` as the settings of `KEY=A` and of `KEY=B`."""
+    key, text = _split(assignment)
+    return [_complete(_nested(key, value), Path.cwd()) for value in _parse(f"[{text}]", f"'{assignment}'")]
+
+
+def flatten(settings: Settings, prefix: str = "") -> Settings:
+    """With dotted keys."""
+    flat: Settings = {}
+    for key, value in settings.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
+    return flat
+
+
 def _parse_assignment(assignment: str) -> Settings:
+    key, text = _split(assignment)
+    return _nested(key, _parse(text, f"'{assignment}'"))
+
+
+def _split(assignment: str) -> tuple[str, str]:
     key, equals, text = assignment.partition("=")
     if not equals or not key:
         raise UsageError(f"Expected KEY=VALUE, such as seed=1, not '{assignment}'.")
-    value = _parse(text, f"'{assignment}'")
+    return key, text
+
+
+def _nested(key: str, value: Any) -> Settings:
     for part in reversed(key.strip().split(".")):
         value = {part: value}
     return value
@@ -98,6 +120,21 @@ def _complete(settings: Settings, folder: Path) -> Settings:
         settings["model"] = str(path.resolve()) if is_path else model
     if isinstance(env := settings.get("env"), dict):
         settings["env"] = {key: _absolute(str(key), value, folder) for key, value in env.items()}
+    algorithm = settings.get("algorithm")
+    if (
+        isinstance(algorithm, dict)
+        and isinstance(expert := algorithm.get("expert"), str | Path)
+        and expert != "scripted"
+    ):
+        settings["algorithm"] = {**algorithm, "expert": _absolute("path", expert, folder)}
+    if isinstance(sweep := settings.get("sweep"), dict):
+        settings["sweep"] = [
+            [
+                _complete(_nested(str(key), value), folder)
+                for value in (values if isinstance(values, list) else [values])
+            ]
+            for key, values in sweep.items()
+        ]
     return settings
 
 

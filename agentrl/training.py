@@ -4,9 +4,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from agentrl.classic.environments import is_classic
+from agentrl.classic.preflight import check_recipe
+from agentrl.classic.recipe import ClassicRecipe
 from agentrl.preflight import check_env
-from agentrl.recipe import Recipe
-from agentrl.recipe_files import merge, override, read_recipe
+from agentrl.recipe import Env, Recipe
+from agentrl.recipe_files import Settings, merge, override, read_recipe
 from agentrl.runs.folder import Run, latest_run
 from agentrl.validation import validate
 from agentrl_envs import UsageError
@@ -14,9 +17,12 @@ from agentrl_envs import UsageError
 # These change neither what is learned in an update nor how it is scored.
 _FREE_ON_RESUME = {
     "updates",
+    "env_steps",
+    "stop_at",
     "save_every",
     "keep_checkpoints",
     "device",
+    "threads",
     "token_budget",
     "activation_checkpointing",
     "report_to",
@@ -36,36 +42,68 @@ def train(
     folder under `runs/`, and `resume` takes the recipe's latest.
     """
     given = override(read_recipe(recipe), overrides, settings)
-    folder = Path(out) if out else Path("runs", "run" if isinstance(recipe, Mapping) else Path(recipe).stem)
+    folder = Path(out) if out else default_folder(recipe)
     if resume:
         folder = folder if out else latest_run(folder)
-        checked = _resumed(Run(folder), given)
+        checked = resumed_recipe(Run(folder), given)
     else:
-        checked = validate(Recipe, given)
+        checked = complete_recipe(given)
         if out:
             Run(folder).check_unused()
+    numbered = not out and not resume
+    if isinstance(checked, ClassicRecipe):
+        task = check_recipe(checked)
+
+        from agentrl.classic import job as classic
+
+        return classic.run_recipe(checked, task, folder, resume, numbered)
     check_env(checked.env.factory())
 
-    from agentrl.llm.job import run_recipe
+    from agentrl.llm import job as llm
 
-    return run_recipe(checked, folder, resume, numbered=not out and not resume)
+    return llm.run_recipe(checked, folder, resume, numbered)
 
 
 def dry_run(recipe: str | Path, *overrides: str) -> None:
-    """Print one episode as the model sees it, and an estimate of the run's time. Nothing is kept."""
-    checked = validate(Recipe, override(read_recipe(recipe), overrides, {}))
+    """Print what the agent sees, and an estimate of the run's time. Nothing is kept."""
+    checked = complete_recipe(override(read_recipe(recipe), overrides, {}))
+    if isinstance(checked, ClassicRecipe):
+        task = check_recipe(checked)
+
+        from agentrl.classic import job as classic
+
+        return classic.try_recipe(checked, task)
     check_env(checked.env.factory())
 
-    from agentrl.llm.job import try_recipe
+    from agentrl.llm import job as llm
 
-    try_recipe(checked)
+    llm.try_recipe(checked)
 
 
-def _resumed(run: Run, given: dict[str, Any]) -> Recipe:
+def default_folder(recipe: str | Path | Mapping[str, Any]) -> Path:
+    return Path("runs", "run" if isinstance(recipe, Mapping) else Path(recipe).stem)
+
+
+def complete_recipe(settings: Settings) -> Recipe | ClassicRecipe:
+    """A recipe without a model is a classic one, unless its environment speaks text."""
+    if "sweep" in settings:
+        raise UsageError("This recipe describes several runs. Start it with agentrl sweep.")
+    if "model" in settings:
+        return validate(Recipe, settings)
+    if "env" in settings and not is_classic(validate(Env, settings["env"], "env").factory()):
+        raise UsageError(f"'model' is required: {settings['env']['id']} is a text environment, for a language model.")
+    if "updates" in settings:
+        raise UsageError("A recipe without a model has env_steps in place of updates. A language model needs 'model'.")
+    return validate(ClassicRecipe, settings)
+
+
+def resumed_recipe(run: Run, given: Settings) -> Recipe | ClassicRecipe:
     """The run's own recipe, so that later defaults cannot change it, with the changes that a resume allows."""
     if not run.exists:
         raise UsageError(f"There is no run to resume in {run.path}.")
-    before, after = validate(Recipe, run.settings()), validate(Recipe, merge(run.settings(), given))
+    stored = run.settings()
+    schema = Recipe if "model" in stored else ClassicRecipe
+    before, after = validate(schema, stored), validate(schema, merge(stored, given))
     for key, was in before:
         if key not in _FREE_ON_RESUME and was != (now := getattr(after, key)):
             if hasattr(was, "model_dump") and hasattr(now, "model_dump"):
@@ -74,6 +112,10 @@ def _resumed(run: Run, given: dict[str, Any]) -> Recipe:
             raise UsageError(
                 f"The run has {key}={was}, and cannot go on with {now}. To continue it as it was: {run.resume_command}"
             )
-    if after.updates < run.saved_updates:
-        raise UsageError(f"The run has done {run.saved_updates} updates, which is more than updates={after.updates}.")
+    length, done = "updates", run.saved_updates
+    if schema is ClassicRecipe:
+        # The last round of play may have gone a little past the end.
+        length, done = "env_steps", min(run.metrics[done - 1]["env_steps"], before.env_steps) if done else 0
+    if getattr(after, length) < done:
+        raise UsageError(f"The run has done {done} {length}, which is more than {length}={getattr(after, length)}.")
     return after

@@ -25,6 +25,9 @@ def run(monkeypatch, capsys):
         ("--help", "numpy"),
         ("train ppo-shop env.level=9", "torch"),
         ("eval expert env=shop", "torch"),
+        ("train dqn-cartpole env=Pendulum-v1", "torch"),
+        ("eval expert env=Taxi-v4", "torch"),
+        ("compare nowhere", "torch"),
         ("list", "torch"),
     ],
 )

@@ -2,11 +2,14 @@
 
 import re
 from pathlib import Path
+from typing import get_args
 
 import pytest
 
 import agentrl
 from agentrl import recipe as schema
+from agentrl.classic import recipe as classic
+from agentrl.classic.algorithms import LEARNERS
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -27,3 +30,16 @@ def test_every_key_is_documented(section):
     tables = (DOCS / "recipes.md").read_text() + (DOCS / "algorithms.md").read_text()
     documented = set(re.findall(r"^\| `(?:algorithm\.)?(\w+)\.?`", tables, re.MULTILINE))
     assert getattr(schema, section).model_fields.keys() <= documented
+
+
+def test_the_classic_example_runs(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    exec(python_blocks("classic.md")[0])
+    assert capsys.readouterr().out.endswith("1.0, False, False, {})\n")
+
+
+def test_every_classic_key_and_algorithm_is_documented():
+    first_cells = re.findall(r"^\| (`.*?) \|", (DOCS / "classic.md").read_text(), re.MULTILINE)
+    documented = set(re.findall(r"\w+", " ".join(first_cells)))
+    sections = [classic.ClassicRecipe, *get_args(get_args(classic.Algorithm)[0])]
+    assert {key for section in sections for key in section.model_fields} | LEARNERS.keys() <= documented

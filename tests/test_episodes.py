@@ -81,7 +81,8 @@ def test_every_kind_of_environment_id(tmp_path):
         ("mine.py", {}, "as in mine.py:Name"),
         ("no_such_module:Env", {}, "Could not import no_such_module"),
         ("tiny:Coridor", {}, "Did you mean 'Corridor'"),
-        ("CartPole-v1", {}, "needs str observations and actions, but got ndarray"),
+        ("Pendulum-v1", {}, "needs text or Discrete actions"),
+        ("catch", {}, "too large to put into words"),
     ],
 )
 def test_a_bad_environment_is_named(id, options, message):

@@ -1,8 +1,12 @@
+import re
+
 import pytest
 
 from agentrl import UsageError
 from agentrl.recipe import Recipe
 from agentrl.recipe_files import override, read_recipe, shipped_recipes, to_yaml
+from agentrl.sweeps import _variants
+from agentrl.training import complete_recipe
 from agentrl.validation import validate
 
 CLEAN = "model: org/name\nenv: {id: shop, level: 2}\nalgorithm:\n  name: a2c\n  learning_rate: 0.00001\n"
@@ -20,9 +24,12 @@ def saved(folder, content):
 
 @pytest.mark.parametrize("name", shipped_recipes())
 def test_shipped_recipes_match_their_names_and_survive_saving(name, tmp_path):
-    recipe = load(name)
-    assert name == f"{recipe.algorithm.name}-{recipe.env.id}"
-    assert load(saved(tmp_path, to_yaml(recipe.model_dump(mode="json")))) == recipe
+    settings = read_recipe(name)
+    for variant in _variants(settings, ()).values() if "sweep" in settings else [settings]:
+        recipe = complete_recipe(variant)
+        env = re.sub(r"^ALE/|-v\d$", "", recipe.env.id).lower()
+        assert name.startswith(f"{recipe.algorithm.name.replace('_', '-')}-{env}")
+        assert complete_recipe(read_recipe(saved(tmp_path, to_yaml(recipe.model_dump(mode="json"))))) == recipe
 
 
 @pytest.mark.parametrize(

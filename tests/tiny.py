@@ -6,18 +6,15 @@ import gymnasium
 import torch
 import transformers
 from peft import LoraConfig
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from agentrl import AgentConfig, AgentTrainer
 from agentrl.llm.network import Network, ValueHead
 from agentrl.llm.sampler import Sampler
 from agentrl.recipe import Rollout
+from agentrl.verification import language_model
+from agentrl.verification.language_model import CHATML
 from agentrl_envs import AnyText
 
-CHATML = (
-    "{% for message in messages %}{{ '<|im_start|>' + message.role + '\n' + message.content + '<|im_end|>\n' }}"
-    "{% endfor %}{% if add_generation_prompt %}{{ '<|im_start|>assistant\n' }}{% endif %}"
-)
 CORPUS = [
     "hello",
     "he llo",
@@ -38,19 +35,7 @@ TRIE_ARCHITECTURES = {"llama", "qwen3", "gpt2"}
 
 
 def make_tokenizer(template=CHATML, added=()):
-    backend = Tokenizer(models.BPE())
-    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    backend.decoder = decoders.ByteLevel()
-    special = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
-    alphabet = pre_tokenizers.ByteLevel.alphabet()
-    backend.train_from_iterator(
-        CORPUS, trainers.BpeTrainer(special_tokens=special, initial_alphabet=alphabet, show_progress=False)
-    )
-    backend.add_tokens(list(added))
-    # The pad token is the end-of-turn token, as in SmolLM2.
-    return transformers.PreTrainedTokenizerFast(
-        tokenizer_object=backend, eos_token="<|im_end|>", pad_token="<|im_end|>", chat_template=template
-    )
+    return language_model.make_tokenizer(CORPUS, template, added)
 
 
 def make_model(architecture="llama", **changes):

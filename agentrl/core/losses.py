@@ -25,6 +25,11 @@ def value_loss(values: Tensor, targets: Tensor) -> Tensor:
     return (values - targets.detach()).square()
 
 
+def huber_loss(values: Tensor, targets: Tensor) -> Tensor:
+    """Half the squared error up to an error of 1, and linear beyond, so that no single target dominates."""
+    return torch.nn.functional.huber_loss(values, targets.detach(), reduction="none")
+
+
 def entropy(log_probs: Tensor) -> Tensor:
     """`[..., actions]` to `[...]`. An impossible action may have a log-probability of minus infinity."""
     finite = log_probs.clamp(min=-1e4)

@@ -23,6 +23,11 @@ def discounted_returns(
     return _sum_backwards(rewards, stops, gamma)
 
 
+def td_targets(rewards: Tensor, next_values: Tensor, terminated: Tensor, gamma: float | Tensor) -> Tensor:
+    """One step of reward, then the next state's value. Any shape: these steps need not follow each other."""
+    return rewards + gamma * next_values.masked_fill(terminated, 0)
+
+
 def n_step_advantages(
     rewards: Tensor,
     values: Tensor,
@@ -34,10 +39,9 @@ def n_step_advantages(
 ) -> Tensor:
     """Up to `n` discounted rewards, plus the value of the state after them, minus the value of this one."""
     stops = _stops(terminated, truncated)
-    bootstrap = next_values.masked_fill(terminated, 0)
-    targets = rewards + gamma * bootstrap
+    targets = td_targets(rewards, next_values, terminated, gamma)
     for _ in range(min(n, len(rewards)) - 1):
-        targets = rewards + gamma * torch.where(stops, bootstrap, targets.roll(-1, 0))
+        targets = td_targets(rewards, torch.where(stops, next_values, targets.roll(-1, 0)), terminated, gamma)
     return targets - values
 
 

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
+from statistics import NormalDist, fmean, stdev
 from typing import TYPE_CHECKING
 
-from scipy.stats import binomtest
+import numpy as np
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+RESAMPLES = 2_000
+_Z = NormalDist().inv_cdf(0.975)
 
 
 def explained_variance(values: Tensor, targets: Tensor) -> float | None:
@@ -19,5 +25,24 @@ def explained_variance(values: Tensor, targets: Tensor) -> float | None:
 
 def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
     """The 95% interval of a success rate."""
-    interval = binomtest(successes, trials).proportion_ci(method="wilson")
-    return float(interval.low), float(interval.high)
+    # By its formula, since scipy.stats takes longer to import than some runs take to train.
+    middle = (successes + _Z**2 / 2) / (trials + _Z**2)
+    reach = _Z * math.sqrt(successes * (trials - successes) / trials + _Z**2 / 4) / (trials + _Z**2)
+    return middle - reach if successes else 0.0, middle + reach if successes < trials else 1.0
+
+
+def mean_interval(values: Sequence[float]) -> list[float] | None:
+    """Student's 95% interval of a mean."""
+    from scipy.special import stdtrit
+
+    if len(values) < 2:
+        return None
+    reach = float(stdtrit(len(values) - 1, 0.975)) * stdev(values) / math.sqrt(len(values))
+    return [fmean(values) - reach, fmean(values) + reach]
+
+
+def bootstrap_interval(samples: np.ndarray) -> np.ndarray:
+    """`[runs, ...]` to `[2, ...]`: the 95% percentile interval of the mean, from resampling whole runs."""
+    runs = len(samples)
+    shares = np.random.default_rng(0).multinomial(runs, np.full(runs, 1 / runs), RESAMPLES) / runs
+    return np.quantile(shares @ samples, [0.025, 0.975], axis=0)

@@ -1,14 +1,9 @@
 """The choice of device and precision."""
 
-import ctypes
-import platform
-
 import torch
 
 from agentrl.recipe import Device, Dtype
 from agentrl_envs import UsageError
-
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 def pick_device(device: Device) -> str:
@@ -26,11 +21,3 @@ def pick_dtype(dtype: Dtype, device: str) -> torch.dtype:
     else:
         native = any(torch.cpu.get_capabilities().get(feature) for feature in ("avx512_bf16", "amx_bf16"))
     return torch.bfloat16 if native else torch.float32
-
-
-def keep_freed_memory() -> None:
-    """Stop glibc from returning each large tensor's pages to the kernel, only to fault them in again."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_MAX, 0)
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)

@@ -1,6 +1,5 @@
 """A language-model recipe from start to finish: score, train, save, score again."""
 
-import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -95,7 +94,7 @@ def _train(recipe: Recipe, run: Run, is_main: bool) -> None:
     if stop.received:
         if is_main:
             say(f"Saved update {run.saved_updates}. To go on: {run.resume_command}", stderr=True)
-        raise KeyboardInterrupt if stop.received == signal.SIGINT else SystemExit(128 + stop.received)
+        stop.exit()
 
     draft = run.path / ".model.partial"
     trainer.save_model(str(draft))

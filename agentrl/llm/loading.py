@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from peft import PeftConfig, PeftModel
 from safetensors import SafetensorError
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from transformers.utils import find_adapter_config_file, has_file
 
-from agentrl.llm.hardware import keep_freed_memory
+from agentrl.memory import keep_freed_memory
 from agentrl_envs import UsageError
 
 
@@ -33,6 +33,13 @@ def load_tokenizer(name: str) -> Any:
     with _explained(name):
         adapter_only = is_adapter(name) and not has_file(name, "tokenizer_config.json")
         return AutoTokenizer.from_pretrained(_base_of(name) if adapter_only else name, trust_remote_code=False)
+
+
+def count_parameters(name: str) -> int:
+    """From the config alone, without loading any weights."""
+    with _explained(name), torch.device("meta"):
+        config = AutoConfig.from_pretrained(_base_of(name) if is_adapter(name) else name, trust_remote_code=False)
+        return AutoModelForCausalLM.from_config(config, trust_remote_code=False).num_parameters()
 
 
 def _base_of(adapter: str) -> str:

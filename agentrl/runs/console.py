@@ -1,58 +1,89 @@
 """What a run prints."""
 
 import re
+import sys
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Column, Table
+from rich.text import Text
 
 from agentrl.runs.folder import Run
 
 
 def say(text: str = "", style: str | None = None, stderr: bool = False) -> None:
     """Print as plain text: what a model or a tool wrote can neither style nor steer the terminal."""
-    plain = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], text)
-    Console(stderr=stderr).out(plain, style=style, highlight=False)
+    Console(stderr=stderr).out(_plain(text), style=style, highlight=False)
 
 
 def format_duration(seconds: float) -> str:
+    if seconds < 59.5:
+        return f"{seconds:.{int(seconds < 10)}f} s"
     minutes, seconds = divmod(round(seconds), 60)
     return f"{minutes // 60} h {minutes % 60} min" if minutes >= 60 else f"{minutes} min {seconds} s"
 
 
 def format_score(score: dict[str, Any]) -> str:
-    low, high = score["ci95"]
-    text = (
-        f"{score['success_rate']:.1%} success (95% interval {low:.1%} to {high:.1%}), "
-        f"mean return {score['mean_return']:.3g}, {score['episodes']} {score['split']} episodes"
+    mean_return = f"mean return {score['mean_return']:.4g}"
+    if interval := score.get("return_ci95"):
+        mean_return += " (95% interval {:.4g} to {:.4g})".format(*interval)
+    success = score["ci95"] and "{:.1%} success (95% interval {:.1%} to {:.1%})".format(
+        score["success_rate"], *score["ci95"]
     )
-    text += ", grammar on" if score["grammar"] else ""
+    parts = [mean_return, success] if "return_ci95" in score else [success, mean_return]
+    text = ", ".join([*filter(None, parts), f"{score['episodes']} {score['split']} episodes"])
+    text += ", grammar on" if score.get("grammar") else ""
     if score["truncated_episodes"]:
         text += f"; {score['truncated_episodes']} truncated"
-    if score["failed_episodes"]:
+    if score.get("failed_episodes"):
         text += f"; {score['failed_episodes']} more failed and are left out ({score['first_failure']})"
+    if "expected_return" in score:
+        text += (
+            f"; exactly {score['expected_return']:.4g} on average, where the optimum is {score['optimal_return']:.4g}"
+        )
     return text
 
 
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    table = Table(
+        *(Column(name, overflow="fold") for name in header), box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False
+    )
+    for row in rows:
+        table.add_row(*(Text(_plain(cell)) for cell in row))
+    # In a file or a pipe, a row stays on one line.
+    Console(width=None if sys.stdout.isatty() else 1_000).print(table)
+
+
 def print_summary(run: Run) -> None:
-    episode = run.transcripts("after")[0]
-    say("\nA held-out episode after training", "bold")
-    say(f"  user   {episode['prompt']}")
-    for turn in episode["turns"]:
-        say(f"  agent  {turn['reply']}", "cyan")
-        say(f"  env    {turn['observation']} (reward {turn['reward']:g})".replace("     (", "    ("))
+    for episode in run.transcripts("after")[:1]:
+        say("\nA held-out episode after training", "bold")
+        say(f"  user   {episode['prompt']}")
+        for turn in episode["turns"]:
+            say(f"  agent  {turn['reply']}", "cyan")
+            say(f"  env    {turn['observation']} (reward {turn['reward']:g})".replace("     (", "    ("))
     say(f"\nBefore  {format_score(run.result['before'])}")
     say(f"After   {format_score(run.result['after'])}", "bold")
     say(f"Time    {format_duration(sum(line['seconds'] for line in run.metrics))} of training")
     say(f"Model   {run.model}\nReport  {run.path / 'report.html'}")
 
 
+def _plain(text: str) -> str:
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], text)
+
+
 class UpdateProgress:
     """A bar with the reward and the time left. Where there is no terminal, a line for each update."""
 
+    counter, unit = "update", "Update"
+
     def __init__(self, done: int, total: int) -> None:
         self._total = total
-        self._seconds: list[float] = []
+        self._recent = deque([(done, 0.0)], maxlen=6)
+        """How far the run had come, and the seconds that it had taken by then."""
         console = Console(stderr=True)
         columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}"))
         self.bar = Progress(
@@ -61,15 +92,34 @@ class UpdateProgress:
         self._task = self.bar.add_task("", total=total, completed=done)
 
     def show(self, metrics: dict[str, Any]) -> None:
-        self._seconds = [*self._seconds[-4:], metrics["seconds"]]
-        left = (self._total - metrics["update"]) * sum(self._seconds) / len(self._seconds)
-        parts = [f"{format_duration(left)} left"]
-        if metrics["episodes"]:
-            parts.insert(0, f"reward {metrics['mean_return']:.2f}, success {metrics['success_rate']:.0%}")
-        if metrics["failed_episodes"]:
-            parts.append(f"{metrics['failed_episodes']} episodes failed")
-        if metrics["non_finite"]:
-            parts.append("skipped a non-finite loss")
-        self.bar.update(self._task, completed=metrics["update"], description=", ".join(parts))
+        done = min(metrics[self.counter], self._total)
+        self._recent.append((done, self._recent[-1][1] + metrics["seconds"]))
+        pace = (self._recent[-1][1] - self._recent[0][1]) / max(done - self._recent[0][0], 1)
+        description = ", ".join([*self._news(metrics), f"{format_duration((self._total - done) * pace)} left"])
+        self.bar.update(self._task, completed=done, description=description)
         if self.bar.disable:
-            say(f"Update {metrics['update']}/{self._total}: {', '.join(parts)}", stderr=True)
+            say(f"{self.unit} {done}/{self._total}: {description}", stderr=True)
+
+    def _news(self, metrics: dict[str, Any]) -> Iterator[str]:
+        if metrics["episodes"]:
+            yield f"reward {metrics['mean_return']:.2f}, success {metrics['success_rate']:.0%}"
+        if metrics["failed_episodes"]:
+            yield f"{metrics['failed_episodes']} episodes failed"
+        if metrics["non_finite"]:
+            yield "skipped a non-finite loss"
+
+
+class StepProgress(UpdateProgress):
+    """The same for a classic run, which counts environment steps."""
+
+    counter, unit = "env_steps", "Step"
+
+    def __init__(self, done: int, total: int) -> None:
+        super().__init__(done, total)
+        self._latest: dict[str, float] = {}
+
+    def _news(self, metrics: dict[str, Any]) -> Iterator[str]:
+        for key, name in (("mean_return", "return"), ("validation_return", "validation")):
+            if metrics.get(key) is not None:
+                self._latest[name] = metrics[key]
+        return (f"{name} {value:.4g}" for name, value in self._latest.items())

@@ -4,6 +4,7 @@ import itertools
 import json
 import re
 import shlex
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
@@ -14,7 +15,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from agentrl.episodes import Episode
-from agentrl.recipe import Recipe
+from agentrl.recipe import Section
 from agentrl.recipe_files import read_recipe, to_yaml
 from agentrl.runs.files import write_text
 from agentrl_envs import UsageError
@@ -85,7 +86,7 @@ class Run:
         if self.path.is_file() or any(file.is_file() for file in self.path.rglob("[!.]*")):
             raise UsageError(f"{self.path} is not an empty folder. Choose another --out.")
 
-    def begin(self, recipe: Recipe, hardware: dict[str, Any]) -> None:
+    def begin(self, recipe: Section, hardware: dict[str, Any]) -> None:
         """Record what is about to run, and forget the updates that no checkpoint holds."""
         info = {"format_version": FORMAT_VERSION, **hardware, "libraries": {name: version(name) for name in _LIBRARIES}}
         write_text(self.path / "run.json", json.dumps(info, indent=2) + "\n")
@@ -95,13 +96,19 @@ class Run:
         saved = self.saved_updates
         _write_lines(self.path / "metrics.jsonl", [line for line in self.metrics if line["update"] <= saved])
 
+    def drop_checkpoints(self, keep: int) -> None:
+        for number in sorted(_numbers(self.checkpoints / "checkpoint"))[:-keep]:
+            shutil.rmtree(self.checkpoints / f"checkpoint-{number}")
+
     def log(self, metrics: dict[str, Any]) -> None:
         with (self.path / "metrics.jsonl").open("a", encoding="utf-8") as file:
             file.write(json.dumps(metrics) + "\n")
 
     def record(self, stage: str, score: dict[str, Any] | None, episodes: Sequence[Episode] = ()) -> None:
-        (self.path / "transcripts").mkdir(exist_ok=True)
-        _write_lines(self.path / "transcripts" / f"{stage}.jsonl", list(map(asdict, episodes[:KEPT_TRANSCRIPTS])))
+        transcripts = self.path / "transcripts" / f"{stage}.jsonl"
+        if episodes or transcripts.exists():
+            transcripts.parent.mkdir(exist_ok=True)
+            _write_lines(transcripts, list(map(asdict, episodes[:KEPT_TRANSCRIPTS])))
         write_text(self.path / "result.json", json.dumps({**self.result, stage: score}, indent=2) + "\n")
 
 
@@ -109,7 +116,7 @@ class Run:
 def claim(path: Path, resume: bool, numbered: bool) -> Iterator[Run]:
     """Hold a run folder for writing. With `numbered`, take `path`, or else `path-2` and so on."""
     try:
-        path = _make_numbered(path) if numbered else path
+        path = make_numbered(path) if numbered else path
         path.mkdir(parents=True, exist_ok=True)
         # The system releases the lock when its process dies, so a killed run needs no clean-up.
         lock = FileLock(path / ".lock", blocking=False)
@@ -138,7 +145,7 @@ def latest_run(path: Path) -> Path:
     return path.with_name(f"{path.name}-{max(numbers)}") if numbers else path
 
 
-def _make_numbered(path: Path) -> Path:
+def make_numbered(path: Path) -> Path:
     candidate = latest_run(path)
     for number in itertools.count(max(_numbers(path), default=1) + 1):
         with suppress(FileExistsError):

@@ -1,5 +1,6 @@
-"""Text environments on the Gymnasium API. Nothing here needs torch."""
+"""Environments on the Gymnasium API. Nothing here needs torch."""
 
+from agentrl_envs.bridge import AsText
 from agentrl_envs.calls import format_call
 from agentrl_envs.errors import ServiceUnavailable, ToolError, UsageError
 from agentrl_envs.registry import env_factory
@@ -7,4 +8,14 @@ from agentrl_envs.spaces import AnyText
 from agentrl_envs.tool_env import ToolEnv
 from agentrl_envs.tools import tool
 
-__all__ = ["AnyText", "ServiceUnavailable", "ToolEnv", "ToolError", "UsageError", "env_factory", "format_call", "tool"]
+__all__ = [
+    "AnyText",
+    "AsText",
+    "ServiceUnavailable",
+    "ToolEnv",
+    "ToolError",
+    "UsageError",
+    "env_factory",
+    "format_call",
+    "tool",
+]

@@ -1,7 +1,9 @@
 """The errors that users see or raise."""
 
 import difflib
+import importlib
 from collections.abc import Iterable
+from types import ModuleType
 
 
 class UsageError(ValueError):
@@ -19,8 +21,22 @@ class ServiceUnavailable(Exception):
 def suggest(wrong: str, choices: Iterable[str], prefix: str = "") -> str:
     """A sentence that offers the nearest right name, or all of them when none is near."""
     names = sorted(set(choices))
-    nearest = difflib.get_close_matches(wrong.lower(), names, n=1)
-    return f"Did you mean '{prefix}{nearest[0]}'?" if nearest else f"Choose from: {', '.join(names) or '(none)'}."
+    near = nearest(wrong, names)
+    return f"Did you mean '{prefix}{near}'?" if near else f"Choose from: {', '.join(names) or '(none)'}."
+
+
+def nearest(wrong: str, choices: Iterable[str]) -> str | None:
+    names = {name.lower(): name for name in choices}
+    return next((names[match] for match in difflib.get_close_matches(wrong.lower(), names, n=1)), None)
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise UsageError(
+            f"This needs {error.name}, from the {extra} extra. In agentrl's clone: pip install '.[{extra}]'"
+        ) from error
 
 
 def describe(error: BaseException) -> str:

@@ -3,6 +3,7 @@
 import importlib.util
 import inspect
 import pkgutil
+import re
 import sys
 import zlib
 from collections.abc import Callable
@@ -12,13 +13,22 @@ from types import ModuleType
 from typing import Any
 
 import gymnasium
+from gymnasium.wrappers import TimeLimit
 
-from agentrl_envs.errors import UsageError, describe, suggest
+from agentrl_envs.errors import UsageError, describe, import_extra, nearest, suggest
+from agentrl_envs.games import Catch, RockPaperScissors
+from agentrl_envs.particles import SpeakerListener, Spread
 from agentrl_envs.shop import Shop
 
-EnvFactory = Callable[[], gymnasium.Env[str, str]]
+EnvFactory = Callable[[], gymnasium.Env[Any, Any]]
 
-BUILT_IN: dict[str, type[gymnasium.Env[str, str]]] = {"shop": Shop}
+BUILT_IN: dict[str, type[gymnasium.Env[Any, Any]]] = {
+    "shop": Shop,
+    "rock-paper-scissors": RockPaperScissors,
+    "catch": Catch,
+    "speaker-listener": SpeakerListener,
+    "spread": Spread,
+}
 
 
 def env_factory(id: str, **options: Any) -> EnvFactory:
@@ -26,24 +36,34 @@ def env_factory(id: str, **options: Any) -> EnvFactory:
     if id in BUILT_IN:
         constructor: Any = BUILT_IN[id]
     elif id.rpartition(":")[2] in _gymnasium_ids(id):
+        if id.startswith("ALE/") and options.get("obs_type") != "ram":
+            # Frames are skipped later, by the wrapper that also removes their flicker.
+            options = {"frameskip": 1, **options}
         return partial(gymnasium.make, id, disable_env_checker=True, **options)
     elif ":" in id:
         constructor = _load(id)
     elif id.endswith(".py"):
         raise UsageError(f"Name the environment's class too, as in {id}:Name.")
     else:
+        near = nearest(id, [*BUILT_IN, *gymnasium.registry])
         raise UsageError(
-            f"Unknown environment '{id}'. {suggest(id, BUILT_IN)} "
+            f"Unknown environment '{id}'. {suggest(id, [near] if near else BUILT_IN)} "
             "A Gymnasium id, module:Name or file.py:Name works too."
         )
     parameters = inspect.signature(constructor).parameters
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        if "max_episode_steps" in options.keys() - parameters.keys():
+            limit = options.pop("max_episode_steps")
+            make = env_factory(id, **options)
+            return lambda: TimeLimit(make(), limit)
         for option in options.keys() - parameters.keys():
             raise UsageError(f"Unknown key 'env.{option}' for {id}. {suggest(option, parameters, 'env.')}")
     return partial(constructor, **options)
 
 
 def _gymnasium_ids(id: str) -> list[str]:
+    if re.fullmatch(r"ALE/.*|\w+NoFrameskip-v\d", id):
+        import_extra("ale_py", "atari")
     # Gymnasium reads `module:Name-v0` as an id that importing the module registers.
     source, _, name = id.rpartition(":")
     if source and not name.isidentifier() and not source.endswith(".py"):

@@ -1,0 +1,189 @@
+"""`agentrl.compare`: runs of any kind side by side, with those that differ only in their seed pooled."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from agentrl.core.statistics import bootstrap_interval
+from agentrl.evaluation import evaluate
+from agentrl.recipe_files import flatten
+from agentrl.runs.comparison_files import write_comparison
+from agentrl.runs.folder import Run
+from agentrl_envs import UsageError
+from agentrl_envs.errors import suggest
+
+CURVE_POINTS = 100
+# These say how a run was carried out, and not what it learned.
+_IGNORED = (
+    "seed",
+    "save_every",
+    "keep_checkpoints",
+    "threads",
+    "token_budget",
+    "activation_checkpointing",
+    "report_to",
+)
+
+
+@dataclass(frozen=True)
+class _Finished:
+    path: Path
+    settings: dict[str, Any]
+    score: dict[str, Any]
+    metrics: list[dict[str, Any]]
+
+    @property
+    def task(self) -> dict[str, Any]:
+        """The settings under which a scripted policy plays the same episodes."""
+        limit = self.settings.get("rollout", {}).get("max_turns")
+        return {"env": self.settings["env"], "split": self.score["split"], "max_turns": limit}
+
+    @property
+    def method(self) -> dict[str, Any]:
+        flat = flatten(self.settings).items()
+        return {key: value for key, value in flat if key not in _IGNORED and not key.startswith("env.")}
+
+    def progress(self, axis: str) -> np.ndarray:
+        if axis == "seconds":
+            return np.cumsum([line["seconds"] for line in self.metrics])
+        if "model" not in self.settings:
+            return np.array([line["env_steps"] for line in self.metrics])
+        return np.cumsum([round(line["episodes"] * (line.get("mean_turns") or 0)) for line in self.metrics])
+
+
+def compare(*runs: str | Path | Run, metric: str = "mean_return", out: str | Path | None = None) -> dict[str, Any]:
+    """Each of `runs` is a run folder, or a folder that holds some. Tables and plots are written to `out`."""
+    finished, unfinished = [], []
+    for run in {run.path.resolve(): run for each in runs for run in _find(each)}.values():
+        if score := run.result["after"]:
+            finished.append(_Finished(run.path, run.settings(), score, run.metrics))
+        else:
+            unfinished.append(str(run.path))
+    if not finished:
+        raise UsageError(f"No run has finished{': ' * bool(unfinished)}{', '.join(unfinished)}.")
+    if metric not in (known := {key for run in finished for line in run.metrics for key in line}):
+        raise UsageError(f"No run has the metric '{metric}'. {suggest(metric, known)}")
+    tasks = [_task(members, metric) for members in _grouped(finished, "task")]
+    result = {"metric": metric, "tasks": tasks, "unfinished": unfinished}
+    if out:
+        write_comparison(result, Path(out))
+    return result
+
+
+def _find(place: str | Path | Run) -> Iterator[Run]:
+    path = place.path if isinstance(place, Run) else Path(place)
+    folders = (
+        [path]
+        if Run(path).exists
+        else [file.parent for depth in ("*", "*/*") for file in path.glob(f"{depth}/run.json")]
+    )
+    # A shell's `sweep/*` also names the logs and plots that lie beside the runs.
+    if not folders and not (path.is_file() and any(path.parent.glob("*/run.json"))):
+        raise UsageError(f"{path} {'holds no run' if path.exists() else 'does not exist'}.")
+    return (Run(folder) for folder in sorted(folders) if Run(folder).exists)
+
+
+def _grouped(runs: Iterable[_Finished], by: str) -> list[list[_Finished]]:
+    groups = defaultdict(list)
+    for run in runs:
+        groups[json.dumps(getattr(run, by), sort_keys=True)].append(run)
+    return list(groups.values())
+
+
+def _task(runs: list[_Finished], metric: str) -> dict[str, Any]:
+    task, groups = runs[0].task, _grouped(runs, "method")
+    options = {
+        **task["env"],
+        "max_turns": task["max_turns"],
+        "split": (task["split"] != "test" and task["split"]) or None,
+    }
+    name = " ".join([options.pop("id"), *(f"{key}={value}" for key, value in options.items() if value is not None)])
+    references: dict[str, float | None] = {}
+    notes = []
+    for policy in ("random", "expert"):
+        try:
+            references[policy] = _reference(policy, task, max(run.score["episodes"] for run in runs))
+        except UsageError as error:
+            references[policy] = None
+            notes.append(f"No {policy} score: {error}")
+    methods = [members[0].method for members in groups]
+    pooled = [
+        {"label": _label(members[0].method, methods), **_pool(members, metric, **references)} for members in groups
+    ]
+    return {"task": name, **references, "notes": notes, "groups": pooled}
+
+
+def _reference(policy: str, task: dict[str, Any], episodes: int) -> float:
+    limit = {"rollout": {"max_turns": task["max_turns"]}} if task["max_turns"] else {}
+    return evaluate(policy, env=task["env"], eval={"episodes": episodes, "split": task["split"]}, **limit)[
+        "mean_return"
+    ]
+
+
+def _label(method: dict[str, Any], methods: list[dict[str, Any]]) -> str:
+    """The algorithm and the model, and whatever sets it apart from others that have the same."""
+    names = ("algorithm.name", "model")
+    alike = [other for other in methods if all(other.get(key) == method.get(key) for key in names)]
+    differing = [key for key, value in method.items() if any(other.get(key, ...) != value for other in alike)]
+    settings = [f"{key.removeprefix('algorithm.')}={json.dumps(method[key]).strip(chr(34))}" for key in differing]
+    model = [Path(*Path(method["model"]).parts[-2:]).as_posix()] if "model" in method else []
+    return " ".join([method["algorithm.name"], *model, *settings])
+
+
+def _pool(runs: list[_Finished], metric: str, random: float | None, expert: float | None) -> dict[str, Any]:
+    seeds = [run.settings["seed"] for run in runs]
+    for seed in {seed for seed in seeds if seeds.count(seed) > 1}:
+        twins = " and ".join(str(run.path) for run in runs if run.settings["seed"] == seed)
+        raise UsageError(
+            f"{twins} have the same settings and seed, so pooling them would count one run twice. Leave one out."
+        )
+    returns = np.array([run.score["mean_return"] for run in runs])
+    successes = [run.score["success_rate"] for run in runs]
+    interval = bootstrap_interval(returns).tolist() if len(runs) > 1 else None
+
+    def normalised(value: float) -> float | None:
+        return None if random is None or expert is None or expert == random else (value - random) / (expert - random)
+
+    return {
+        "runs": [str(run.path) for run in runs],
+        "seeds": seeds,
+        "returns": returns.tolist(),
+        "mean_return": returns.mean().item(),
+        "return_ci95": interval,
+        "normalised": normalised(returns.mean().item()),
+        "success_rate": None if None in successes else fmean(successes),
+        "env_steps": fmean(run.progress("env_steps")[-1] for run in runs),
+        "seconds": fmean(run.progress("seconds")[-1] for run in runs),
+        "curves": {axis: _curve(runs, metric, axis) for axis in ("env_steps", "seconds")},
+    }
+
+
+def _curve(runs: list[_Finished], metric: str, axis: str) -> dict[str, list[float]] | None:
+    """The runs' mean on a common grid. One that stopped early keeps its last value, so that none drops out."""
+    series = []
+    for run in runs:
+        points = [
+            (x, line[metric])
+            for x, line in zip(run.progress(axis), run.metrics, strict=True)
+            if line.get(metric) is not None
+        ]
+        if not points:
+            return None
+        series.append(np.array(points).T)
+    start, end = min(x[0] for x, _ in series), max(x[-1] for x, _ in series)
+    grid = np.linspace(start, end, min(CURVE_POINTS, max(len(x) for x, _ in series)))
+    values = np.array([_resampled(grid, x, y) for x, y in series])
+    low, high = bootstrap_interval(values)
+    return {"x": grid.tolist(), "mean": values.mean(0).tolist(), "low": low.tolist(), "high": high.tolist()}
+
+
+def _resampled(grid: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Where many points fall to one of the grid's, they are averaged first."""
+    parts = np.array_split(np.column_stack([x, y]), min(len(x), len(grid)))
+    return np.interp(grid, *np.array([part.mean(0) for part in parts]).T)

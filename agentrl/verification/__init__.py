@@ -1,0 +1,1 @@
+"""`agentrl verify`: every algorithm against answers that are known."""

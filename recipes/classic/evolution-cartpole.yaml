@@ -1,0 +1,7 @@
+# Evolution strategies find a linear policy that balances the pole.
+env: {id: CartPole-v1}
+algorithm: {name: evolution}
+env_steps: 2000000
+update_steps: 4000
+validation: {every: 2}
+stop_at: 500
