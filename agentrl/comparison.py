@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -19,6 +20,8 @@ from agentrl_envs import UsageError
 from agentrl_envs.errors import suggest
 
 CURVE_POINTS = 100
+# Settings longer than this give way to the name of a folder.
+MAX_LABEL = 50
 # These say how a run was carried out, and not what it learned.
 _IGNORED = (
     "seed",
@@ -77,7 +80,7 @@ def compare(*runs: str | Path | Run, metric: str = "mean_return", out: str | Pat
 
 
 def _find(place: str | Path | Run) -> Iterator[Run]:
-    path = place.path if isinstance(place, Run) else Path(place)
+    path = Path(place)
     folders = (
         [path]
         if Run(path).exists
@@ -104,19 +107,37 @@ def _task(runs: list[_Finished], metric: str) -> dict[str, Any]:
         "split": (task["split"] != "test" and task["split"]) or None,
     }
     name = " ".join([options.pop("id"), *(f"{key}={value}" for key, value in options.items() if value is not None)])
-    references: dict[str, float | None] = {}
-    notes = []
-    for policy in ("random", "expert"):
-        try:
-            references[policy] = _reference(policy, task, max(run.score["episodes"] for run in runs))
-        except UsageError as error:
-            references[policy] = None
-            notes.append(f"No {policy} score: {error}")
-    methods = [members[0].method for members in groups]
-    pooled = [
-        {"label": _label(members[0].method, methods), **_pool(members, metric, **references)} for members in groups
-    ]
-    return {"task": name, **references, "notes": notes, "groups": pooled}
+    notes: list[str] = []
+
+    @cache
+    def references(episodes: int) -> dict[str, float | None]:
+        scores: dict[str, float | None] = dict.fromkeys(("random", "expert"))
+        for policy in scores:
+            try:
+                scores[policy] = _reference(policy, task, episodes)
+            except UsageError as error:
+                notes.append(f"No {policy} score: {error}")
+        return scores
+
+    methods, pooled = [members[0].method for members in groups], []
+    for group in groups:
+        # The same seed twice would pass for independent evidence.
+        members = list({run.settings["seed"]: run for run in group}.values())
+        notes += [
+            f"{run.path} repeats another run's settings and seed, and is left out."
+            for run in group
+            if run not in members
+        ]
+        label, scale = _label(members[0], methods), references(members[0].settings["eval"]["episodes"])
+        cut, failed = (sum(run.score.get(key, 0) for run in members) for key in ("out_of_context", "failed_episodes"))
+        if cut:
+            # Where steps cost reward, stopping early would pass for skill.
+            notes.append(f"{label}: {cut} episodes ended early for lack of context, so its return is not comparable.")
+        if failed:
+            notes.append(f"{label}: {failed} episodes failed, and are left out.")
+        pooled.append({"label": label, **_pool(members, metric, **dict.fromkeys(scale) if cut else scale)})
+    widest = references(max(run.settings["eval"]["episodes"] for run in runs))
+    return {"task": name, **widest, "notes": list(dict.fromkeys(notes)), "groups": pooled}
 
 
 def _reference(policy: str, task: dict[str, Any], episodes: int) -> float:
@@ -126,23 +147,20 @@ def _reference(policy: str, task: dict[str, Any], episodes: int) -> float:
     ]
 
 
-def _label(method: dict[str, Any], methods: list[dict[str, Any]]) -> str:
+def _label(run: _Finished, methods: list[dict[str, Any]]) -> str:
     """The algorithm and the model, and whatever sets it apart from others that have the same."""
-    names = ("algorithm.name", "model")
+    method, names = run.method, ("algorithm.name", "model")
     alike = [other for other in methods if all(other.get(key) == method.get(key) for key in names)]
     differing = [key for key, value in method.items() if any(other.get(key, ...) != value for other in alike)]
     settings = [f"{key.removeprefix('algorithm.')}={json.dumps(method[key]).strip(chr(34))}" for key in differing]
+    if len(" ".join(settings)) > MAX_LABEL:
+        settings = [f"({Path(*run.path.parts[-2:])})"]
     model = [Path(*Path(method["model"]).parts[-2:]).as_posix()] if "model" in method else []
     return " ".join([method["algorithm.name"], *model, *settings])
 
 
 def _pool(runs: list[_Finished], metric: str, random: float | None, expert: float | None) -> dict[str, Any]:
     seeds = [run.settings["seed"] for run in runs]
-    for seed in {seed for seed in seeds if seeds.count(seed) > 1}:
-        twins = " and ".join(str(run.path) for run in runs if run.settings["seed"] == seed)
-        raise UsageError(
-            f"{twins} have the same settings and seed, so pooling them would count one run twice. Leave one out."
-        )
     returns = np.array([run.score["mean_return"] for run in runs])
     successes = [run.score["success_rate"] for run in runs]
     interval = bootstrap_interval(returns).tolist() if len(runs) > 1 else None

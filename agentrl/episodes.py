@@ -78,6 +78,7 @@ class Episode:
     turns: list[Turn] = field(default_factory=list)
     success: bool = False
     truncated: bool = False
+    out_of_context: bool = False
     failure: str | None = None
     """Why the environment broke down. Such an episode is left out of training and of scores."""
 
@@ -131,7 +132,7 @@ class Game:
 
     def truncate(self) -> None:
         """End the episode because the policy has no room for it."""
-        self.over = self.episode.truncated = True
+        self.over = self.episode.truncated = self.episode.out_of_context = True
 
     def close(self) -> None:
         try:

@@ -11,20 +11,22 @@ from agentrl.policies import SCRIPTED
 from agentrl.preflight import check_env
 from agentrl.recipe import Env, Setting
 from agentrl.recipe_files import override
-from agentrl.runs.folder import Run
+from agentrl.runs.folder import POLICY_FILE, Run
 from agentrl.scores import score
 from agentrl.validation import validate
 from agentrl_envs import UsageError
 from agentrl_envs.errors import suggest
 
 
-def evaluate(policy: str | Path, *overrides: str, **settings: Any) -> dict[str, Any]:
+def evaluate(policy: str | Path | Run, *overrides: str, **settings: Any) -> dict[str, Any]:
     """`policy` is a run folder, a Hub id, a model folder, `expert` or `random`.
 
     A run folder brings its own settings. `overrides` (`"env.level=2"`) and keywords (`env={"level": 2}`) change them.
     """
     name, stored = str(policy), {}
     run = Run(Path(policy))
+    if (run.path / POLICY_FILE).is_file():
+        run = Run(run.path.resolve().parent)
     classic_run = False
     if name not in SCRIPTED and run.exists:
         classic_run = "model" not in run.settings()
@@ -39,7 +41,9 @@ def evaluate(policy: str | Path, *overrides: str, **settings: Any) -> dict[str, 
     changed = override(stored, overrides, settings)
     if "env" not in changed:
         raise UsageError(f"'{policy}' is not a run folder, so name the environment, for example env.id=shop.")
-    if classic_run or (name in SCRIPTED and is_classic(validate(Env, changed["env"], "env").factory())):
+    # Given a language model's keys, a scripted policy plays the task as text.
+    scripted = name in SCRIPTED and "rollout" not in changed
+    if classic_run or (scripted and is_classic(validate(Env, changed["env"], "env").factory())):
         return _evaluate_classic(run.path if classic_run else name, validate(ClassicSetting, changed))
     setting = validate(Setting, changed)
     make_env = setting.env.factory()

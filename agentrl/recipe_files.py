@@ -2,7 +2,8 @@
 
 import io
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,10 @@ def read_recipe(recipe: str | Path | Mapping[str, Any]) -> Settings:
     if isinstance(recipe, Mapping):
         return _complete(dict(recipe), Path.cwd())
     path = Path(recipe) if Path(recipe).is_file() else shipped_recipes().get(str(recipe))
+    if path is None and Path(recipe, "run.json").is_file():
+        raise UsageError(
+            f"{recipe} is a run. To continue it: agentrl train {recipe}/recipe.yaml --out {recipe} --resume"
+        )
     if path is None:
         raise UsageError(
             f"'{recipe}' is neither a file nor a shipped recipe. {suggest(str(recipe), shipped_recipes())}"
@@ -44,9 +49,17 @@ def read_recipe(recipe: str | Path | Mapping[str, Any]) -> Settings:
 
 def override(settings: Settings, assignments: Iterable[str], keywords: Mapping[str, Any]) -> Settings:
     """Apply `KEY=VALUE` strings, whose keys may be dotted, and then nested keywords."""
-    for change in [*map(_parse_assignment, assignments), dict(keywords)]:
-        settings = merge(settings, _complete(change, Path.cwd()))
-    return settings
+    changes = [*map(_parse_assignment, assignments), dict(keywords)]
+    return apply(settings, [_complete(change, Path.cwd()) for change in changes])
+
+
+def apply(settings: Settings, changes: Sequence[Settings]) -> Settings:
+    """Changes that a user makes to a recipe. What was tuned for another task or classic algorithm is dropped."""
+    before, after = flatten(settings), flatten(reduce(merge, changes, settings))
+    stale = {"stop_at"} if before.get("env.id") != after.get("env.id") else set()
+    if "model" not in after and before.get("algorithm.name", "ppo") != after.get("algorithm.name", "ppo"):
+        stale.add("algorithm")
+    return reduce(merge, changes, {key: value for key, value in settings.items() if key not in stale})
 
 
 def merge(settings: Settings, changes: Settings) -> Settings:

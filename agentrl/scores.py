@@ -34,6 +34,7 @@ def score(played: Sequence[Episode], split: Split, grammar: bool) -> dict[str, A
     successes = sum(episode.success for episode in played if not episode.failure)
     return summary | {
         "ci95": list(wilson_interval(successes, summary["episodes"])),
+        "out_of_context": sum(episode.out_of_context for episode in played),
         "first_failure": failures[0] if failures else None,
         "split": split,
         "grammar": grammar,

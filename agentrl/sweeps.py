@@ -7,8 +7,8 @@ import re
 import subprocess
 import sys
 import time
+import zlib
 from collections.abc import Mapping
-from functools import reduce
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -20,12 +20,12 @@ from agentrl.classic.recipe import ClassicRecipe
 from agentrl.comparison import compare
 from agentrl.preflight import check_env
 from agentrl.recipe import Recipe
-from agentrl.recipe_files import Settings, alternatives, flatten, merge, read_recipe, to_yaml
+from agentrl.recipe_files import Settings, alternatives, apply, flatten, read_recipe, to_yaml
 from agentrl.runs.comparison_files import print_comparison
 from agentrl.runs.console import format_score, say
 from agentrl.runs.folder import Run, latest_run, make_numbered
 from agentrl.runs.signals import StopRequest
-from agentrl.training import complete_recipe, default_folder, resumed_recipe
+from agentrl.training import FREE_ON_RESUME, complete_recipe, default_folder, resumed_recipe
 from agentrl_envs import UsageError
 
 MAX_RUNS = 1_000
@@ -68,13 +68,13 @@ def sweep(
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     threads = max([getattr(each, "threads", None) or 1 for each in pending.values()], default=1)
     jobs = max(1, min(jobs or min(cores // threads, psutil.virtual_memory().available // memory), len(pending)))
-    say(f"{folder}: {len(pending)} runs, {jobs} at once", stderr=True)
+    say(f"{folder}: {len(pending)} to run, {jobs} at once", stderr=True)
     failures = _run_all(pending, folder, jobs, max(1, cores // jobs))
 
     runs = [Run(folder / name) for name in variants]
     if finished := [run.path for run in runs if run.exists and run.result["after"]]:
         metric = "gradient_variance" if "gradient_variance" in Run(finished[0]).metrics[0] else "mean_return"
-        print_comparison(compare(*finished, metric=metric, out=folder), folder)
+        print_comparison(compare(folder, metric=metric, out=folder), folder)
     if failures:
         raise UsageError(f"{len(failures)} of {len(runs)} runs failed.\n" + "\n".join(failures))
     return runs
@@ -86,21 +86,31 @@ def _variants(settings: Settings, choices: tuple[str, ...]) -> dict[str, Setting
     if not isinstance(own, list) or not all(isinstance(axis, list) for axis in own):
         raise UsageError("'sweep' should give each key a list of values, as in sweep: {seed: [0, 1, 2]}.")
     # Values on the command line replace the recipe's for the same key.
-    axes = list({_keys(axis): axis for axis in [*own, *map(alternatives, choices)]}.values())
+    axes = list(map(alternatives, choices))
+    axes = [axis for axis in own if not any(_keys(axis) & _keys(given) for given in axes)] + axes
     if not axes or not all(axes):
         raise UsageError("Give each key to sweep over some values, as in seed=0,1,2.")
     if (count := math.prod(map(len, axes))) > MAX_RUNS:
         raise UsageError(f"That makes {count:,} runs, and a sweep may have {MAX_RUNS:,}.")
     variants: dict[str, Settings] = {}
     for changes in itertools.product(*axes):
-        varying = [change for change, axis in zip(changes, axes, strict=True) if len(axis) > 1]
-        parts = [f"{key.rpartition('.')[2]}={value}" for change in varying for key, value in flatten(change).items()]
-        name = re.sub(r"[^\w.=+,-]+", "_", ",".join(parts).replace(f"{Path.cwd()}/", "")).lower()[:MAX_NAME] or "run"
-        variant = reduce(merge, changes, settings)
-        if variant in variants.values():
+        # A name does not depend on a key's other values, so a later sweep finds the same run in the same folder.
+        parts = sorted(
+            f"{key.removeprefix('algorithm.')}={value}".replace(f"{Path.cwd()}/", "")
+            for change, axis in zip(changes, axes, strict=True)
+            for key, value in flatten(change).items()
+            if len(axis) > 1 or key not in FREE_ON_RESUME
+        )
+        name = _folder_name(",".join(parts))
+        if name in variants:
             raise UsageError(f"The sweep has the same run twice: {name}.")
-        variants[name if name not in variants else f"{name}-{len(variants)}"] = variant
+        variants[name] = apply(settings, changes)
     return variants
+
+
+def _folder_name(text: str) -> str:
+    name = re.sub(r"[^\w.=+,-]", "_", text.replace(", ", ","))[:MAX_NAME] or "run"
+    return f"{name}-{zlib.crc32(text.encode()):x}" if "/" in text or len(text) > MAX_NAME else name
 
 
 def _keys(axis: list[Settings]) -> frozenset[str]:

@@ -15,7 +15,7 @@ from agentrl.validation import validate
 from agentrl_envs import UsageError
 
 # These change neither what is learned in an update nor how it is scored.
-_FREE_ON_RESUME = {
+FREE_ON_RESUME = {
     "updates",
     "env_steps",
     "stop_at",
@@ -105,7 +105,7 @@ def resumed_recipe(run: Run, given: Settings) -> Recipe | ClassicRecipe:
     schema = Recipe if "model" in stored else ClassicRecipe
     before, after = validate(schema, stored), validate(schema, merge(stored, given))
     for key, was in before:
-        if key not in _FREE_ON_RESUME and was != (now := getattr(after, key)):
+        if key not in FREE_ON_RESUME and was != (now := getattr(after, key)):
             if hasattr(was, "model_dump") and hasattr(now, "model_dump"):
                 part = next(part for part in {**dict(was), **dict(now)} if dict(was).get(part) != dict(now).get(part))
                 key, was, now = f"{key}.{part}", dict(was).get(part), dict(now).get(part)

@@ -8,11 +8,11 @@ includes its own validation episodes.
 """
 
 import argparse
+import math
 import time
 from statistics import median
 
 import stable_baselines3 as sb3
-import torch
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
@@ -28,7 +28,7 @@ from agentrl.runs.console import print_table
 from agentrl.training import complete_recipe
 
 TASKS = {"cartpole": ("CartPole-v1", 475), "acrobot": ("Acrobot-v1", -85)}
-JUDGE_EVERY = 5_000
+JUDGE_EVERY, TURN_STEPS = 5_000, 1_000
 
 WIDE = {"policy_kwargs": {"net_arch": [256, 256]}}
 # Steps, environments, whether observations and rewards are normalised, and what differs from the library's defaults.
@@ -88,35 +88,53 @@ ZOO = {
 
 
 class Judge:
-    """Notes when the current greedy policy first averages the target over 100 validation episodes."""
+    """Keeps a run's clock, and notes when its greedy policy first averages the target on 100 validation episodes."""
 
-    def __init__(self, env_id, target):
+    def __init__(self, name):
+        env_id, self.target = TASKS[name.split("-")[1]]
         self.setting = ClassicSetting(env={"id": env_id})
-        self.task, self.target = Task(self.setting.env.factory()), target
+        self.task = Task(self.setting.env.factory())
         self.arena, self.reached, self.next_look = Arena(self.task), None, JUDGE_EVERY
+        self.seconds = self.steps = 0
+
+    def start(self):
         self.started = time.perf_counter()
 
-    @property
-    def seconds(self):
-        return time.perf_counter() - self.started
-
-    def look(self, policy, steps):
+    def stop(self, policy, steps):
+        self.seconds, self.steps = self.seconds + time.perf_counter() - self.started, steps
         if self.reached is None and steps >= self.next_look:
-            seconds, self.next_look = self.seconds, (steps // JUDGE_EVERY + 1) * JUDGE_EVERY
-            if validate_against(self.target, policy, self.arena, self.setting, 100) >= self.target:
-                self.reached = seconds
-            self.started = time.perf_counter() - seconds
+            self.next_look = (steps // JUDGE_EVERY + 1) * JUDGE_EVERY
+            if validate_against(self.target, policy, self.arena, self.setting, 100)[1] >= self.target:
+                self.reached = self.seconds
 
-    def result(self, policy, steps):
-        seconds = self.seconds
+    def result(self, policy):
         final = score(policy, self.task, self.setting)["mean_return"]
-        return {"seconds": seconds, "rate": steps / seconds, "reached": self.reached, "final": final}
+        return {"seconds": self.seconds, "rate": self.steps / self.seconds, "reached": self.reached, "final": final}
 
 
-class Watched(BaseCallback):
-    def __init__(self, judge):
+class Ours:
+    def __init__(self, name, settings, seed):
+        self.judge = Judge(name)
+        self.judge.start()
+        self.trainer = Trainer(complete_recipe({**settings, "seed": seed}), self.judge.task)
+        self.judge.stop(None, 0)
+
+    def advance(self, steps=math.inf):
+        while self.judge.steps < steps and not self.trainer.finished:
+            self.judge.start()
+            self.judge.stop(self.trainer.learner.policy, self.trainer.update()["env_steps"])
+
+    def finish(self):
+        self.advance()
+        return self.judge.result(self.trainer.policy)
+
+
+class TakingTurns(BaseCallback):
+    """Every thousand steps the peer waits for agentrl to catch up, so a machine's changing speed meets both."""
+
+    def __init__(self, judge, ours):
         super().__init__()
-        self.judge = judge
+        self.judge, self.ours = judge, ours
 
     def act(self, observations, *_):
         normaliser = self.model.get_vec_normalize_env()
@@ -124,21 +142,27 @@ class Watched(BaseCallback):
         return self.model.predict(observations, deterministic=True)[0]
 
     def _on_rollout_start(self):
-        self.judge.look(self, self.model.num_timesteps)
+        if self.model.num_timesteps // TURN_STEPS > self.judge.steps // TURN_STEPS:
+            self.judge.stop(self, self.model.num_timesteps)
+            self.ours.advance(self.model.num_timesteps)
+            self.judge.start()
 
     def _on_step(self):
         return True
 
 
-def run_peer(name, seed, share):
+def at_zoo_settings(name, share):
+    """The peer's result and ours, for seed 0."""
     algorithm, task = name.split("-")
     steps, envs, normalise, options = ZOO[name]
-    watched = Watched(Judge(*TASKS[task]))
-    env = make_vec_env(TASKS[task][0], envs, seed)
+    env = make_vec_env(TASKS[task][0], envs, seed=0)
     env = VecNormalize(env) if normalise else env
-    model = getattr(sb3, algorithm.upper())("MlpPolicy", env, seed=seed, device="cpu", **options)
-    model.learn(int(share * steps), watched)
-    return watched.judge.result(watched, model.num_timesteps), model
+    model = getattr(sb3, algorithm.upper())("MlpPolicy", env, seed=0, device="cpu", **options)
+    turns = TakingTurns(Judge(name), Ours(name, same_settings(name, model, share), seed=0))
+    turns.judge.start()
+    model.learn(int(share * steps), turns)
+    turns.judge.stop(turns, model.num_timesteps)
+    return turns.judge.result(turns), turns.ours.finish()
 
 
 def same_settings(name, model, share):
@@ -148,6 +172,7 @@ def same_settings(name, model, share):
     steps = int(share * steps)
     ours = {"name": algorithm, "envs": envs, "normalise_observations": normalise, "learning_rate": model.lr_schedule(1)}
     ours |= {key: getattr(model, key) for key in ("gamma", "max_grad_norm")}
+    ours["activation"] = model.policy.activation_fn.__name__.lower()
     ours["decay_steps"] = steps if callable(model.learning_rate) else None
     if algorithm == "dqn":
         ours |= {key: getattr(model, key) for key in ("batch_size", "buffer_size", "learning_starts", "gradient_steps")}
@@ -177,17 +202,6 @@ def same_settings(name, model, share):
     }
 
 
-def run_ours(name, settings, seed):
-    recipe = complete_recipe({**settings, "seed": seed})
-    judge = Judge(*TASKS[name.split("-")[1]])
-    with tuned_torch(1, judge.task):
-        trainer = Trainer(recipe, judge.task)
-        while not trainer.finished:
-            steps = trainer.update()["env_steps"]
-            judge.look(trainer.learner.policy, steps)
-        return judge.result(trainer.policy, steps)
-
-
 def row(name, who, results, peer):
     def each(key, form):
         return " ".join("-" if result[key] is None else format(result[key], form) for result in results)
@@ -203,20 +217,15 @@ def main():
     parser.add_argument("--seeds", type=int, default=5, help="of the shipped recipes; the others run seed 0")
     parser.add_argument("--share", type=float, default=1.0, help="of the Zoo's steps, for a quick look")
     arguments = parser.parse_args()
-    torch.set_num_threads(1)
-    # The peer gets the same help with denormal numbers, and neither pays for a first use of torch.
-    torch.set_flush_denormal(True)
-    run_ours("ppo-cartpole", same_settings("ppo-cartpole", run_peer("ppo-cartpole", 0, 0.01)[1], 0.01), 0)
-    for name in arguments.names:
-        torch.set_flush_denormal(True)
-        peer, model = run_peer(name, 0, arguments.share)
-        results = {
-            "Stable-Baselines3": [peer],
-            "same settings": [run_ours(name, same_settings(name, model, arguments.share), 0)],
-            "shipped recipe": [run_ours(name, read_recipe(name), seed) for seed in range(arguments.seeds)],
-        }
-        header = ["Recipe", "Run", "Steps/s", "Seconds", "Gain", "First at target", "Final return"]
-        print_table(header, [row(name, who, each, peer) for who, each in results.items() if each])
+    # Both get one thread and the same help with denormal numbers, and neither pays for a first use of torch.
+    with tuned_torch(1, Judge("ppo-cartpole").task):
+        at_zoo_settings("ppo-cartpole", 0.01)
+        for name in arguments.names:
+            peer, equal = at_zoo_settings(name, arguments.share)
+            shipped = [Ours(name, read_recipe(name), seed).finish() for seed in range(arguments.seeds)]
+            results = {"Stable-Baselines3": [peer], "same settings": [equal], "shipped recipe": shipped}
+            header = ["Recipe", "Run", "Steps/s", "Seconds", "Gain", "First at target", "Final return"]
+            print_table(header, [row(name, who, each, peer) for who, each in results.items() if each])
 
 
 if __name__ == "__main__":

@@ -56,3 +56,18 @@ class Mixed(gymnasium.Env):
 class Blinding(Counter):
     def step(self, action):
         return np.array([np.nan], np.float32), *super().step(action)[1:]
+
+
+class Fragile(Counter):
+    def step(self, action):
+        self.reward = 1 / (2 - int(self.count[0]))
+        return super().step(action)
+
+
+class Misshapen(Counter):
+    observation_space = spaces.Box(0, 100, (3,))
+
+
+class Dated(Counter):
+    def step(self, action):
+        return self.count, 1.0, False, {}

@@ -13,6 +13,7 @@ from agentrl import UsageError
 from agentrl.classic.algorithms import LEARNERS
 from agentrl.classic.arena import Arena
 from agentrl.classic.trainer import Trainer
+from agentrl.recipe_files import override, read_recipe
 from agentrl.runs.folder import Run
 
 REPLAY = {"envs": 4, "steps": 4, "gradient_steps": 2, "batch_size": 8, "learning_starts": 0, "buffer_size": 100}
@@ -97,7 +98,13 @@ def test_the_best_policy_is_chosen_on_validation_episodes_and_scored_on_others(m
     seeds, start = [], Arena._start
     monkeypatch.setattr(Arena, "_start", lambda self, lanes, new: (seeds.extend(new), start(self, lanes, new))[1])
     # So hot that it takes every change, and wanders.
-    run = agentrl.train(small("annealing", env_steps=8000), "env=Pendulum-v1", "algorithm.temperature=100")
+    run = agentrl.train(
+        small("annealing", env_steps=8000),
+        "env=Pendulum-v1",
+        "algorithm.temperature=100",
+        "algorithm.cooling=1",
+        seed=1,
+    )
     curve = [line["validation_return"] for line in run.metrics if "validation_return" in line]
     assert {seed for seed in seeds if seed < 2_000_000} == {0, 1, 1_000_000, 1_000_001}
     assert agentrl.evaluate(run.path, "eval.split=validation")["mean_return"] == max(curve) > curve[-1]
@@ -121,8 +128,9 @@ def test_value_iteration_is_exact_and_can_teach_a_network():
         agentrl.train(small("bc"), "algorithm.expert=teacher", out="misfit")
     assert not Path("misfit").exists()
 
-    agent = agentrl.Agent(student.path)
-    env = agent.make_env()
+    agent = agentrl.Agent(student)
+    env = agent.make_env(render_mode="ansi")
+    assert env.render_mode == "ansi" and agentrl.evaluate(student.model) == student.result["after"]
     assert env.step(agent(env.reset(seed=0)[0]))[0] == 24
 
 
@@ -130,7 +138,9 @@ def test_dagger_labels_the_learner_s_own_states():
     lengths = {
         name: [
             line["mean_turns"]
-            for line in agentrl.train(small("bc"), f"algorithm.name={name}", "algorithm.learning_rate=0").metrics
+            for line in agentrl.train(
+                small("bc"), f"algorithm={{name: {name}, steps: 20, gradient_steps: 1, learning_rate: 0}}"
+            ).metrics
         ]
         for name in ("bc", "dagger")
     }
@@ -153,7 +163,7 @@ def test_nested_observations_and_several_discrete_actions():
 @pytest.mark.parametrize(
     ("case", "changes"),
     [
-        ("maddpg", "env.continuous_actions=true"),
+        ("maddpg", "env.continuous_actions=true env.max_episode_steps=5"),
         ("iql", "env=mpe2.simple_adversary_v3:parallel_env"),
         ("dqn pixels", "env=ALE/Pong-v5 env.max_episode_steps=40 algorithm.envs=1 validation=false eval.episodes=1"),
         ("ppo", "env=catch"),
@@ -169,7 +179,7 @@ def test_other_kinds_of_task_train(case, changes):
     ("changes", "message"),
     [
         ("algorithm=dqn env=Pendulum-v1", "dqn cannot learn Pendulum-v1, whose actions are continuous.*Use ppo"),
-        ("algorithm=q-learning", "too many observations for a table. Use dqn or ppo"),
+        ("algorithm=q-learning", "can index a table. Use dqn or ppo"),
         ("algorithm=value_iteration env=Blackjack-v1", "Use q_learning"),
         ("algorithm=iql", "has one agent"),
         ("env=spread", "Use iql or maddpg"),
@@ -180,11 +190,15 @@ def test_other_kinds_of_task_train(case, changes):
         ("algorithm=bc algorithm.expert=nowhere", "nowhere is neither"),
         ("algorithm=dqn env=catch algorithm.buffer_size=1e12 env_steps=1e12", "GB of memory"),
         ("algorithm=dqn algorithm.clip=0.1", "'algorithm.clip' does not apply to dqn"),
+        (f"algorithm.hidden=[{'16384,' * 32}] algorithm.batch_size=1e6", "GB of memory"),
+        ("algorithm=reinforce algorithm.envs=1", "at least 2"),
         ("algorithm=dqm", "Did you mean 'dqn'"),
         ("env=cartpole-v1", "Did you mean 'CartPole-v1'"),
         ("env=Taxi-v3", "Did you mean 'Taxi-v4'"),
         ("env.pole=3", "unexpected keyword argument 'pole'"),
         ("env=classic_envs:Counter env.reward=[1]", "must be one number"),
+        ("env=classic_envs:Misshapen", "do not fit Box"),
+        ("env=classic_envs:Dated", "step.. must return"),
         ("env=shop", "'model' is required"),
         ("updates=3", "env_steps in place of updates"),
         ("validation=false stop_at=1", "stop_at"),
@@ -202,6 +216,25 @@ def test_a_mistake_is_refused_before_a_folder_is_made(changes, message):
 def test_numbers_that_are_not_finite_stop_the_run(env, message):
     with pytest.raises(UsageError, match=message):
         agentrl.train(small("dqn"), f"env={env}")
+
+
+def test_an_environment_that_breaks_later_is_named_and_the_run_can_go_on():
+    with pytest.raises(UsageError, match=r"(?s)failed with seed \d+: ZeroDivisionError.*classic_envs.py.*--resume"):
+        agentrl.train(small("dqn"), "env=classic_envs:Fragile", eval={"episodes": 1})
+
+
+def test_a_target_return_does_not_follow_a_recipe_to_another_task():
+    def target(*changes):
+        return override(read_recipe("dqn-mountaincar"), changes, {}).get("stop_at")
+
+    assert (target("seed=1"), target("env=CartPole-v1"), target("stop_at=9", "env=CartPole-v1")) == (-104, None, 9)
+
+
+def test_another_algorithm_starts_from_its_own_defaults():
+    assert override(read_recipe("dqn-cartpole"), ["algorithm.clip=0.1", "algorithm=ppo"], {})["algorithm"] == {
+        "name": "ppo",
+        "clip": 0.1,
+    }
 
 
 def test_a_damaged_policy_is_named():

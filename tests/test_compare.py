@@ -69,9 +69,10 @@ def test_a_language_model_and_dqn_stand_in_one_chart(recipe):
 def test_what_cannot_be_compared_is_named():
     run = agentrl.train(LAKE, out="runs/a")
     shutil.copytree("runs/a", "runs/b")
-    for arguments, message in [(["runs"], "same settings and seed"), (["nowhere"], "does not exist")]:
-        with pytest.raises(UsageError, match=message):
-            agentrl.compare(*arguments)
+    (task,) = agentrl.compare("runs")["tasks"]
+    assert task["groups"][0]["runs"] == ["runs/b"] and "runs/a repeats" in task["notes"][0]
+    with pytest.raises(UsageError, match="does not exist"):
+        agentrl.compare("nowhere")
     with pytest.raises(UsageError, match="Did you mean 'epsilon'"):
         agentrl.compare(run, metric="epsilom")
     Path("scores.csv").write_text("mine")
@@ -107,16 +108,33 @@ def test_a_sweep_equals_single_runs_survives_a_failure_and_resumes(capsys):
         "    return gymnasium.make('FrozenLake-v1')\n"
     )
     arguments = LAKE, "env=moody.py:make", "env.fails=true,false"
-    with pytest.raises(UsageError, match=r"1 of 2 runs failed.\n.*fails=true.log: .*out of order"):
+    with pytest.raises(UsageError, match=r"1 of 2 runs failed.\n.*fails=True.*log: .*out of order"):
         agentrl.sweep(*arguments)
     Path("mended").touch()
     mended, sound = agentrl.sweep(*arguments, resume=True)
-    assert "1 runs" in capsys.readouterr().err and (sound.path.parent / "comparison.html").exists()
+    assert "1 to run" in capsys.readouterr().err and (sound.path.parent / "comparison.html").exists()
     assert mended.result == sound.result == agentrl.train(LAKE).result
+
+
+def test_a_run_keeps_its_folder_when_a_sweep_grows():
+    wide = _variants(dict(LAKE), ("seed=0,1", "algorithm.gamma=0.5,0.9"))
+    assert (
+        [*_variants(dict(LAKE), ("algorithm.gamma=0.9", "seed=1", "env_steps=5"))]
+        == [*wide][-1:]
+        == ["gamma=0.9,seed=1"]
+    )
+
+
+def test_a_model_that_runs_out_of_context_earns_no_normalised_score(recipe):
+    agentrl.train(recipe, "env=CliffWalking-v1", "rollout.max_context=300", "rollout.max_turns=50", updates=1)
+    (task,) = agentrl.compare("runs")["tasks"]
+    assert (task["task"], task["expert"]) == ("CliffWalking-v1 max_turns=50", -13)
+    assert task["groups"][0]["normalised"] is None and "8 episodes ended early" in task["notes"][0]
 
 
 def test_the_command_line_replaces_a_study_s_values():
     variants = _variants(read_recipe("dqn-cartpole-replay-study"), ("seed=7", "algorithm.hidden=[8],[8,8]"))
+    assert len(_variants(read_recipe("dqn-cartpole-replay-study"), ("algorithm.buffer_size=5,6",))) == 10
     assert len(variants) == 8 and {settings["seed"] for settings in variants.values()} == {7}
     assert {json.dumps(settings["algorithm"]["hidden"]) for settings in variants.values()} == {"[8]", "[8, 8]"}
 

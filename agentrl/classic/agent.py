@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import gymnasium
 import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
@@ -14,27 +15,32 @@ from agentrl.classic.environments import Task
 from agentrl.classic.policies import make_policy
 from agentrl.classic.recipe import ClassicRecipe
 from agentrl.memory import keep_freed_memory
-from agentrl.runs.folder import Run
+from agentrl.runs.folder import POLICY_FILE, Run
 from agentrl.validation import validate
 from agentrl_envs import UsageError
-
-POLICY_FILE = "policy.safetensors"
 
 
 class Agent:
     """Called with an observation of `make_env()`, it returns the action to take."""
 
-    def __init__(self, run: str | Path, task: Task | None = None) -> None:
+    def __init__(self, run: str | Path | Run, task: Task | None = None) -> None:
         folder = Run(Path(run))
         if not folder.exists or "model" in folder.settings():
-            raise UsageError(f"{run} is not the folder of a classic run.")
+            raise UsageError(f"{folder.path} is not the folder of a classic run.")
         recipe, model = validate(ClassicRecipe, folder.settings()), folder.finished_model()
         own = Task(recipe.env.factory())
         if task and _shapes(task) != _shapes(own):
-            raise UsageError(f"{run} was trained on {recipe.env.id}, which has other observations or actions.")
-        self.make_env, self._codec, self._random = own.make, own.codec, np.random.default_rng(recipe.seed)
+            raise UsageError(
+                f"{folder.path} was trained on {recipe.env.id}, with other observations or actions: "
+                f"{_spaces(own)}, not {_spaces(task)}."
+            )
+        self._env, self._codec, self._random = recipe.env, own.codec, np.random.default_rng(recipe.seed)
         self.policy = make_policy(own.codec, recipe.algorithm, self._random)
         state.load(self.policy, model / POLICY_FILE)
+
+    def make_env(self, **options: Any) -> gymnasium.Env:
+        """As in training, with any further options, such as `render_mode="human"`."""
+        return Task(self._env.model_copy(update=options).factory()).make()
 
     def __call__(self, observation: Any, temperature: float = 0.0) -> Any:
         return self._codec.to_env(self.policy.act(self._codec.observations([observation]), self._random, temperature))[
@@ -46,8 +52,7 @@ class Agent:
 def tuned_torch(threads: int | None, task: Task) -> Iterator[None]:
     """More threads only slow small dense layers down, and so do the denormal numbers that Adam's moments decay to."""
     before = torch.get_num_threads()
-    if task.codec.pixels:
-        keep_freed_memory()
+    keep_freed_memory()
     torch.set_num_threads(threads or (before if task.codec.pixels else 1))
     torch.set_flush_denormal(True)
     try:
@@ -57,6 +62,10 @@ def tuned_torch(threads: int | None, task: Task) -> Iterator[None]:
     finally:
         torch.set_flush_denormal(False)
         torch.set_num_threads(before)
+
+
+def _spaces(task: Task) -> str:
+    return f"{task.codec.observation_space} and {task.codec.action_space}"
 
 
 def _shapes(task: Task) -> tuple[Any, ...]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from agentrl.classic.environments import Task
 from agentrl.classic.state import Stateful
-from agentrl.episodes import training_seed
+from agentrl.episodes import cause_of, training_seed
 from agentrl_envs import UsageError
 from agentrl_envs.control import succeeded
 
@@ -116,8 +116,9 @@ class Arena(Stateful):
         env_steps, rows = self.env_steps, []
         for lane, (seed, actions) in enumerate(episodes):
             observations = self._start([lane], [seed])
-            for action in actions:
-                _, observations, _, _, ended = self._step([lane], np.array([action]))
+            taken = np.array(actions)
+            for action in taken.astype(np.float32) if taken.dtype.kind == "f" else taken:
+                _, observations, _, _, ended = self._step([lane], action[None])
                 # An environment that depends on more than its seed may end sooner this time.
                 if ended:
                     observations = self._start([lane], [seed])
@@ -128,17 +129,30 @@ class Arena(Stateful):
     def _start(self, lanes: Sequence[int], seeds: Sequence[int]) -> np.ndarray:
         self.envs += [self.task.make() for _ in range(lanes[-1] + 1 - len(self.envs))]
         self._episodes.update(zip(lanes, map(Episode, seeds), strict=True))
-        return self.task.codec.observations(
-            [self.envs[lane].reset(seed=seed)[0] for lane, seed in zip(lanes, seeds, strict=True)]
-        )
+        try:
+            observations = [self.envs[lane].reset(seed=seed)[0] for lane, seed in zip(lanes, seeds, strict=True)]
+        except Exception as error:
+            raise UsageError(f"The environment failed to reset: {cause_of(error)}") from error
+        return self._encode(observations)
+
+    def _encode(self, observations: Sequence[Any]) -> np.ndarray:
+        rows = self.task.codec.observations(observations)
+        if rows.dtype.kind == "f" and not np.isfinite(rows).all():
+            raise UsageError("The environment gave an observation that is not finite.")
+        if rows.dtype.kind == "i" and ((rows < 0) | (rows >= self.task.codec.categories)).any():
+            raise UsageError(f"The environment gave an observation outside {self.task.codec.observation_space}.")
+        return rows
 
     def _step(self, lanes: Sequence[int], actions: np.ndarray) -> tuple[Any, np.ndarray, Any, Any, list[int]]:
         """The last item lists the positions, within `lanes`, whose episodes ended."""
         results, ended = [], []
         for lane, own, action in zip(lanes, actions.tolist(), self.task.codec.to_env(actions), strict=True):
-            results.append(result := self.envs[lane].step(action))
-            _, reward, terminated, truncated, info = result
             episode = self._episodes[lane]
+            try:
+                _, reward, terminated, truncated, info = result = self.envs[lane].step(action)
+            except Exception as error:
+                raise UsageError(f"The environment failed with seed {episode.seed}: {cause_of(error)}") from error
+            results.append(result)
             episode.actions.append(own)
             episode.total_reward += reward
             if terminated or truncated:
@@ -153,7 +167,7 @@ class Arena(Stateful):
                 ended.append(len(results) - 1)
         self.env_steps += len(results)
         observations, rewards, terminations, truncations, _ = zip(*results, strict=True)
-        return rewards, self.task.codec.observations(observations), terminations, truncations, ended
+        return rewards, self._encode(observations), terminations, truncations, ended
 
 
 def _stack(rows: list[Any]) -> Steps:

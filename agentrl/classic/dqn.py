@@ -1,6 +1,6 @@
 """Deep Q-learning, and the loop that every learner with a replay memory shares."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -19,6 +19,8 @@ from agentrl.core.returns import td_targets
 
 # So that a transition with no error can still be drawn.
 MIN_PRIORITY = 1e-3
+# Gradient steps whose transitions are drawn, and whose targets are computed, in one go.
+STEPS_TOGETHER = 4
 
 
 class ReplayLearner(Learner):
@@ -32,6 +34,7 @@ class ReplayLearner(Learner):
         self.networks: list[Network] = []
         self.targets: list[Network] = []
         self.copied_at = -settings.target_every
+        self.steps_together = 1 if task.codec.pixels else STEPS_TOGETHER
 
     def learn(self) -> Metrics:
         settings = self.settings
@@ -44,8 +47,9 @@ class ReplayLearner(Learner):
             self.copied_at = self.arena.env_steps // settings.target_every * settings.target_every
             for network, target in zip(self.networks, self.targets, strict=True):
                 target.weights.copy_(network.weights)
-        for _ in range(settings.gradient_steps):
-            losses = self._fit(*self.replay.sample(settings.batch_size, self.random))
+        for done in range(0, settings.gradient_steps, self.steps_together):
+            count = min(self.steps_together, settings.gradient_steps - done) * settings.batch_size
+            losses = self._fit(*self.replay.sample(count, self.random))
         return {"value_loss": losses.mean().item(), "epsilon": self.epsilon}
 
     def optimise(self, *networks: Network) -> None:
@@ -76,24 +80,32 @@ class DQN(ReplayLearner):
         super()._remember(steps._replace(rewards=steps.rewards.clip(-1, 1)) if self.settings.clip_rewards else steps)
 
     def _fit(self, batch: Batch, slots: np.ndarray) -> Tensor:
-        values, targets = q_values_and_targets(self.policy, self.targets[0], batch, self.settings.double_q)
-        losses = huber_loss(values, targets)
-        if priorities := self.replay.priorities:
+        settings, priorities = self.settings, self.replay.priorities
+        shares = None
+        if priorities:
             # A transition that is drawn more often counts for less each time.
-            weights = priorities.leaves[slots] ** -self.settings.importance_exponent
-            losses = losses * torch.from_numpy(weights / weights.max()).float()
-            errors = np.abs(values.detach().numpy() - targets.numpy())
-            priorities.set(slots, (errors + MIN_PRIORITY) ** self.settings.priority_exponent)
-        self.descend([losses])
+            weights = priorities.leaves[slots] ** -settings.importance_exponent
+            shares = torch.from_numpy(weights / weights.max()).float()
+        for rows, values, targets in q_regression(self.policy, self.targets[0], batch, settings):
+            losses = huber_loss(values, targets)
+            self.descend([losses if shares is None else losses * shares[rows]])
+            if priorities:
+                errors = np.abs(values.detach().numpy() - targets.numpy())
+                priorities.set(slots[rows], (errors + MIN_PRIORITY) ** settings.priority_exponent)
         return losses
 
 
-def q_values_and_targets(policy: NetworkPolicy, target: Network, batch: Batch, double_q: bool) -> tuple[Tensor, Tensor]:
+def q_regression(
+    policy: NetworkPolicy, target: Network, batch: Batch, settings: Any
+) -> Iterator[tuple[slice, Tensor, Tensor]]:
+    """For each gradient step: its rows of the batch, their Q-values as they are then, and their targets."""
     following = policy.features(batch.next_observations)
     next_values = target.infer(following)
     # In double Q-learning one network chooses and the other judges, so that their errors do not add up to optimism.
-    chosen = (policy.network.infer(following) if double_q else next_values).argmax(1)
+    chosen = (policy.network.infer(following) if settings.double_q else next_values).argmax(1)
     best_next = next_values[np.arange(len(chosen)), chosen]
     targets = td_targets(*map(torch.from_numpy, (batch.rewards, best_next, batch.terminated, batch.discounts)))
-    values = policy.network(policy.features(batch.observations))
-    return values.gather(1, torch.from_numpy(batch.actions[:, None])).view(-1), targets
+    states, actions = policy.features(batch.observations), torch.from_numpy(batch.actions[:, None])
+    for start in range(0, len(states), settings.batch_size):
+        rows = slice(start, start + settings.batch_size)
+        yield rows, policy.network(states[rows]).gather(1, actions[rows]).view(-1), targets[rows]

@@ -35,13 +35,27 @@ class Task:
             codec = TeamCodec if isinstance(self.example.unwrapped, Team) else Codec
             self.codec: Any = codec(self.example.observation_space, self.example.action_space)
             self.observation = self.codec.observations([self.example.reset(seed=training_seed(0, 0))[0]])[0]
-            observation, reward, *_ = self.example.step(self.example.action_space.sample())
-            self.codec.observations([observation])
-            if codec is Codec and not np.isscalar(np.asarray(reward)[()]):
-                raise UsageError(f"A reward must be one number, not {reward!r}.")
+            self._try_step()
             self.example.close()
         except Exception as error:
             raise UsageError(f"The environment does not work: {cause_of(error)}") from error
+
+    def _try_step(self) -> None:
+        try:
+            observation, reward, _, _, _ = self.example.step(self.example.action_space.sample())
+        except ValueError as error:
+            if "values to unpack (expected 5" not in str(error):
+                raise
+            raise UsageError("step() must return observation, reward, terminated, truncated and info.") from error
+        if isinstance(self.codec, TeamCodec):
+            return
+        if np.asarray(reward).ndim:
+            raise UsageError(f"A reward must be one number, not {reward!r}.")
+        size = len(self.codec.categories) or self.codec.features
+        if {self.observation.size, self.codec.observations([observation]).size} != {size}:
+            raise UsageError(
+                f"Its observations, such as {observation!r:.60}, do not fit {self.codec.observation_space}."
+            )
 
     def make(self) -> gymnasium.Env:
         env = self._make_env()

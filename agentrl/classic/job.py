@@ -5,16 +5,17 @@ from contextlib import closing
 from pathlib import Path
 
 from agentrl.classic import state
-from agentrl.classic.agent import POLICY_FILE, tuned_torch
+from agentrl.classic.agent import tuned_torch
 from agentrl.classic.environments import Task
 from agentrl.classic.recipe import ClassicRecipe
 from agentrl.classic.scoring import score
 from agentrl.classic.trainer import Trainer
 from agentrl.runs.console import StepProgress, format_duration, format_score, print_summary, say
 from agentrl.runs.files import publish
-from agentrl.runs.folder import Run, claim
+from agentrl.runs.folder import POLICY_FILE, Run, claim
 from agentrl.runs.report import write_report
 from agentrl.runs.signals import StopRequest
+from agentrl_envs import UsageError
 
 STATE_FILE = "state.safetensors"
 
@@ -32,6 +33,8 @@ def run_recipe(recipe: ClassicRecipe, task: Task, folder: Path, resume: bool, nu
         if not run.result["before"]:
             run.record("before", score(trainer.policy, task, recipe))
         _train(trainer, recipe, run)
+        if trainer.reached_target:
+            say(f"Stopped: the validation return of {trainer.best_return:.4g} meets stop_at.", stderr=True)
         _publish(trainer.policy, run.model, POLICY_FILE)
         # From the saved file, so that the score is that of the policy which the user gets.
         state.load(trainer.best, run.model / POLICY_FILE)
@@ -58,7 +61,10 @@ def _train(trainer: Trainer, recipe: ClassicRecipe, run: Run) -> None:
     progress, stop = StepProgress(trainer.learner.arena.env_steps, recipe.env_steps), StopRequest()
     with stop.listening(), progress.bar:
         while not trainer.finished:
-            run.log(metrics := trainer.update())
+            try:
+                run.log(metrics := trainer.update())
+            except UsageError as error:
+                raise UsageError(f"{str(error).rstrip('.')}. To resume: {run.resume_command}") from error
             progress.show(metrics)
             if trainer.updates % recipe.save_every == 0 or trainer.finished or stop.received:
                 _publish(trainer, run.checkpoints / f"checkpoint-{trainer.updates}", STATE_FILE)

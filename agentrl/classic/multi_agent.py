@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from agentrl.classic.dqn import ReplayLearner, q_values_and_targets
+from agentrl.classic.dqn import ReplayLearner, q_regression
 from agentrl.classic.environments import Task
 from agentrl.classic.networks import Network
 from agentrl.classic.policies import NetworkPolicy, TeamPolicy
@@ -38,7 +38,7 @@ class IQL(_TeamLearner):
     """Each agent runs DQN, as if the others were part of the environment."""
 
     def _fit(self, batch: Batch, slots: np.ndarray) -> Tensor:
-        losses = []
+        regressions = []
         for index, (agent, columns) in enumerate(
             zip(self.policy.members, self.task.codec.observation_columns, strict=True)
         ):
@@ -48,8 +48,9 @@ class IQL(_TeamLearner):
                 rewards=batch.rewards[:, index],
                 next_observations=batch.next_observations[:, columns],
             )
-            losses.append(huber_loss(*q_values_and_targets(agent, self.targets[index], own, self.settings.double_q)))
-        self.descend(losses)
+            regressions.append(q_regression(agent, self.targets[index], own, self.settings))
+        for step in zip(*regressions, strict=True):
+            self.descend(losses := [huber_loss(values, targets) for _, values, targets in step])
         return torch.cat(losses)
 
 
@@ -63,6 +64,7 @@ class MADDPG(_TeamLearner):
         inputs = task.codec.features + sum(member.actions for member in task.codec.members)
         self.critics = [Network((inputs,), 1, settings, self.random) for _ in self.policy.members]
         self.optimise(*self.critics)
+        self.steps_together = 1
 
     def _choose(self, agent: NetworkPolicy, observations: np.ndarray) -> np.ndarray:
         actions = agent.act(observations, self.random, 1)

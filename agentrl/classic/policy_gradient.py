@@ -92,6 +92,9 @@ class _PolicyGradient(Learner):
         losses = list(terms.values())
         if weight := self.settings.entropy_weight:
             losses.append(-weight * self.policy.mean_entropy(outputs))
+        if self.task.codec.continuous and self.task.codec.bounded:
+            # Past a bound every sample is clipped to the same action, so no reward could draw the mean back.
+            losses.append((outputs.abs() - 1).relu().square())
         self.descend(losses, self.optimizers[: len(terms)])
         return {name: float(term.detach().numpy().sum()) / len(term) for name, term in terms.items()}
 

@@ -2,6 +2,7 @@
 
 import math
 import os
+from itertools import pairwise
 from pathlib import Path
 
 import psutil
@@ -16,6 +17,8 @@ from agentrl_envs.planning import transition_table
 
 MAX_TABLE = 50_000_000
 PROCESS_BYTES = 500_000_000
+# Weights, gradient and two moments, for an actor and a critic or target, and for the best policy so far.
+WEIGHT_COPIES = 10
 
 
 def check_recipe(recipe: schema.ClassicRecipe) -> Task:
@@ -29,10 +32,14 @@ def check_recipe(recipe: schema.ClassicRecipe) -> Task:
             expert_for(task.example)
         elif not Run(Path(algorithm.expert)).exists:
             raise UsageError(f"algorithm.expert is 'scripted' or a run folder, and {algorithm.expert} is neither.")
+        else:
+            from agentrl.classic.agent import Agent
+
+            Agent(algorithm.expert, task)
     if (needed := memory_needed(recipe, task)) > (total := psutil.virtual_memory().total):
         raise UsageError(
             f"This recipe needs about {needed / 1e9:.0f} GB of memory, and the machine has {total / 1e9:.0f} GB. "
-            "Lower algorithm.buffer_size, algorithm.envs or algorithm.steps."
+            "Make the algorithm's buffer_size, hidden, batch_size, envs or steps smaller."
         )
     return task
 
@@ -44,7 +51,12 @@ def memory_needed(recipe: schema.ClassicRecipe, task: Task) -> int:
     rollout = getattr(algorithm, "envs", 1) * getattr(algorithm, "steps", 1) * (4 * size + 16 * task.codec.features)
     stored = recipe.env_steps if isinstance(algorithm, schema.Imitation) else getattr(algorithm, "buffer_size", 0)
     each = size // STACKED_FRAMES if task.stacks_frames and isinstance(algorithm, schema.DQN) else 2 * size
-    return PROCESS_BYTES + rollout + min(stored, recipe.env_steps) * (each + 100)
+    widths = [task.codec.features, *getattr(algorithm, "hidden", ())]
+    copies = WEIGHT_COPIES + 3 * getattr(algorithm, "population", 0) * getattr(algorithm, "episodes", 1)
+    network = 4 * copies * sum(map(math.prod, pairwise(widths))) + 16 * getattr(algorithm, "batch_size", 0) * sum(
+        widths
+    )
+    return PROCESS_BYTES + network + rollout + min(stored, recipe.env_steps) * (each + 100)
 
 
 def _misfit(algorithm: schema.Algorithm, task: Task) -> str | None:
@@ -64,7 +76,7 @@ def _misfit(algorithm: schema.Algorithm, task: Task) -> str | None:
         return f"whose actions are continuous ({codec.action_space}). Use ppo."
     if isinstance(algorithm, schema.Tabular):
         if not codec.categories or math.prod(codec.categories) * codec.actions > MAX_TABLE:
-            return f"which has too many observations for a table. Use {others}."
+            return f"whose observations are not a few discrete values that can index a table. Use {others}."
         if isinstance(algorithm, schema.ValueIteration) and not transition_table(task.example):
             return "which does not publish its transitions. Use q_learning."
     with_action_input = isinstance(algorithm, schema.QActorCritic) and codec.continuous

@@ -109,6 +109,14 @@ class Reinforce(OnPolicy):
     baseline: Literal["none", "leave_one_out", "critic"] = "leave_one_out"
     measure_variance: bool = False
 
+    @model_validator(mode="after")
+    def _has_episodes_to_compare(self) -> "Reinforce":
+        if self.envs < 2 and (self.measure_variance or self.baseline == "leave_one_out"):
+            raise ValueError(
+                "leave_one_out and measure_variance compare episodes, so algorithm.envs must be at least 2."
+            )
+        return self
+
 
 class A2C(OnPolicy):
     name: Literal["a2c"] = "a2c"

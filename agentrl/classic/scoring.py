@@ -42,13 +42,15 @@ def score(policy: Any, task: Task, setting: ClassicSetting) -> dict[str, Any]:
     )
 
 
-def validate_against(best: float | None, policy: Any, arena: Arena, setting: ClassicSetting, episodes: int) -> float:
-    """The mean return on validation episodes. A policy that the first few show to be no better plays no more."""
+def validate_against(
+    bar: float | None, policy: Any, arena: Arena, setting: ClassicSetting, episodes: int
+) -> tuple[float, float]:
+    """The mean return of the first few validation episodes, and of all. If those fall short of `bar`, they are all."""
     act, seeds = _player(policy, arena, setting), _seeds("validation", episodes)
     returns = [episode.total_reward for episode in _play(arena, act, seeds[:FIRST_LOOK])]
-    if best is None or episodes <= FIRST_LOOK or fmean(returns) + 2 * stdev(returns) / math.sqrt(FIRST_LOOK) > best:
+    if bar is None or episodes <= FIRST_LOOK or fmean(returns) + 2 * stdev(returns) / math.sqrt(FIRST_LOOK) > bar:
         returns += [episode.total_reward for episode in _play(arena, act, seeds[FIRST_LOOK:])]
-    return fmean(returns)
+    return fmean(returns[:FIRST_LOOK]), fmean(returns)
 
 
 def summarise(episodes: Sequence[Episode]) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from agentrl_envs import UsageError
 
 
 class Trainer(Stateful):
-    saved = ("learner", "updates", "best", "best_return")
+    saved = ("learner", "updates", "best", "best_return", "bar")
 
     def __init__(self, recipe: ClassicRecipe, task: Task) -> None:
         self._recipe, self._validation_arena = recipe, Arena(task)
@@ -26,6 +26,8 @@ class Trainer(Stateful):
         self.updates = 0
         self.best = make_policy(task.codec, recipe.algorithm, copy.deepcopy(self.learner.random))
         self.best_return: float | None = None
+        self.bar: float | None = None
+        """What the first few validation episodes must promise for the rest to be played."""
 
     @property
     def policy(self) -> Any:
@@ -33,12 +35,14 @@ class Trainer(Stateful):
         return self.learner.policy if self.best_return is None else self.best
 
     @property
-    def finished(self) -> bool:
+    def reached_target(self) -> bool:
         target = self._recipe.stop_at
-        reached = target is not None and self.best_return is not None and self.best_return >= target
-        return (
-            reached or self.learner.arena.env_steps >= self._recipe.env_steps or self.learner.exact * self.updates > 0
-        )
+        return target is not None and self.best_return is not None and self.best_return >= target
+
+    @property
+    def finished(self) -> bool:
+        solved = self.reached_target or (self.learner.exact and self.updates > 0)
+        return solved or self.learner.arena.env_steps >= self._recipe.env_steps
 
     def update(self) -> dict[str, Any]:
         """Learn for the next `update_steps` environment steps, and return their line of metrics."""
@@ -55,8 +59,7 @@ class Trainer(Stateful):
         means = {name: fmean(values) for name, values in history.items()}
         if not all(map(math.isfinite, means.values())):
             raise UsageError(
-                f"The loss is not finite after {arena.env_steps:,} steps. "
-                "Check that the observations are, or lower algorithm.learning_rate."
+                f"The loss is not finite after {arena.env_steps:,} steps. Try a lower algorithm.learning_rate."
             )
         metrics = {"update": self.updates, "env_steps": arena.env_steps, **summarise(arena.finished), **means}
         arena.finished = []
@@ -70,8 +73,9 @@ class Trainer(Stateful):
 
     def _validate(self, episodes: int) -> float:
         policy = self.learner.policy
-        mean_return = validate_against(self.best_return, policy, self._validation_arena, self._recipe, episodes)
+        opening, mean_return = validate_against(self.bar, policy, self._validation_arena, self._recipe, episodes)
         if self.best_return is None or mean_return > self.best_return:
             restore(self.best, copy.deepcopy(snapshot(policy)))
-            self.best_return = mean_return
+            # The first few may be harder than the rest.
+            self.best_return, self.bar = mean_return, min(opening, mean_return)
         return mean_return

@@ -35,11 +35,12 @@ def chart(
     levels: dict[str, float] | None = None,
     log_x: bool = False,
     log_y: bool = False,
+    y_label: str = "",
 ) -> Markup:
     """`levels` are drawn as named horizontal rules."""
     (width, height), levels = size, levels or {}
     heights = [np.ravel(line.y if line.band is None else line.band) for line in lines]
-    x = _Axis(np.concatenate([line.x for line in lines]), LEFT, width - RIGHT, log_x)
+    x = _Axis(np.concatenate([line.x for line in lines]), LEFT + 14 * bool(y_label), width - RIGHT, log_x)
     y = _Axis(np.concatenate([*heights, list(levels.values())]), height - BOTTOM, TOP, log_y)
 
     def points(xs: np.ndarray, ys: np.ndarray) -> str:
@@ -62,6 +63,7 @@ def chart(
         .get_template("chart.svg.jinja")
         .render(
             title=title,
+            y_label=y_label,
             x_label=x_label + (" (log scale)" if log_x else ""),
             width=width,
             height=height,

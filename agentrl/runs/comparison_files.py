@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from agentrl.runs.charts import Line, chart, templates
-from agentrl.runs.console import format_duration, print_table, say
+from agentrl.runs.console import format_duration, format_interval, format_number, print_table, say
 from agentrl.runs.files import write_text
 from agentrl.runs.folder import make_numbered
 from agentrl_envs import UsageError
 
 AXES = {"env_steps": "environment steps", "seconds": "seconds of training"}
-HEADER = ("Agent", "Seeds", "Return", "95% interval", "Worst seed", "Normalised", "Success", "Steps", "Time")
+HEADER = ("Agent", "Seeds", "Return", "95% interval", "Worst", "Normalised", "Success", "Steps", "Time")
 # An axis turns logarithmic when one line would fill less than this share of it.
 MIN_SHARE = 0.05
 
@@ -57,7 +57,7 @@ def write_comparison(result: dict[str, Any], folder: Path, numbered: bool = Fals
 
 
 def _heading(task: dict[str, Any]) -> str:
-    levels = [f"{name} {task[name]:.4g}" for name in ("random", "expert") if task[name] is not None]
+    levels = [f"{name} {format_number(task[name])}" for name in ("random", "expert") if task[name] is not None]
     return task["task"] + f" ({', '.join(levels)})" * bool(levels)
 
 
@@ -65,9 +65,9 @@ def _cells(group: dict[str, Any]) -> list[str]:
     return [
         group["label"],
         str(len(group["seeds"])),
-        f"{group['mean_return']:.4g}",
-        "{:.4g} to {:.4g}".format(*group["return_ci95"]) if group["return_ci95"] else "",
-        f"{min(group['returns']):.4g}",
+        format_number(group["mean_return"]),
+        format_interval(group["return_ci95"]) if group["return_ci95"] else "",
+        format_number(min(group["returns"])),
         "" if group["normalised"] is None else f"{group['normalised']:.2f}",
         "" if group["success_rate"] is None else f"{group['success_rate']:.0%}",
         f"{group['env_steps']:,.0f}",
@@ -88,7 +88,7 @@ def _chart(task: dict[str, Any], metric: str, axis: str) -> str | None:
     log_x = _far_apart([line.x for line in lines])
     log_y = "variance" in metric and all(line.band is not None and line.band.min() > 0 for line in lines)
     title = f"{metric.replace('_', ' ')} on {task['task']}"
-    return chart(title, lines, f"{title}, by {AXES[axis]}"[-90:], (560, 330), levels, log_x, log_y)
+    return chart(title, lines, AXES[axis], (560, 330), levels, log_x, log_y, y_label=metric.replace("_", " "))
 
 
 def _far_apart(series: list[np.ndarray]) -> bool:

@@ -1,23 +1,23 @@
 """What a run prints."""
 
 import re
+import shutil
 import sys
+import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
-from rich.table import Column, Table
-from rich.text import Text
 
 from agentrl.runs.folder import Run
 
 
 def say(text: str = "", style: str | None = None, stderr: bool = False) -> None:
     """Print as plain text: what a model or a tool wrote can neither style nor steer the terminal."""
-    Console(stderr=stderr).out(_plain(text), style=style, highlight=False)
+    plain = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], text)
+    Console(stderr=stderr).out(plain, style=style, highlight=False)
 
 
 def format_duration(seconds: float) -> str:
@@ -27,10 +27,18 @@ def format_duration(seconds: float) -> str:
     return f"{minutes // 60} h {minutes % 60} min" if minutes >= 60 else f"{minutes} min {seconds} s"
 
 
+def format_number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 1_000 else f"{value:.4g}"
+
+
+def format_interval(interval: Sequence[float]) -> str:
+    return " to ".join(map(format_number, interval))
+
+
 def format_score(score: dict[str, Any]) -> str:
-    mean_return = f"mean return {score['mean_return']:.4g}"
+    mean_return = f"mean return {format_number(score['mean_return'])}"
     if interval := score.get("return_ci95"):
-        mean_return += " (95% interval {:.4g} to {:.4g})".format(*interval)
+        mean_return += f" (95% interval {format_interval(interval)})"
     success = score["ci95"] and "{:.1%} success (95% interval {:.1%} to {:.1%})".format(
         score["success_rate"], *score["ci95"]
     )
@@ -48,14 +56,15 @@ def format_score(score: dict[str, Any]) -> str:
     return text
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    table = Table(
-        *(Column(name, overflow="fold") for name in header), box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False
-    )
-    for row in rows:
-        table.add_row(*(Text(_plain(cell)) for cell in row))
-    # In a file or a pipe, a row stays on one line.
-    Console(width=None if sys.stdout.isatty() else 1_000).print(table)
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], names: int = 1) -> None:
+    """In a terminal too narrow for a row, its first `names` cells get a line of their own."""
+    lines = [header, *rows]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    narrow = sys.stdout.isatty() and sum(widths) + 2 * len(widths) > shutil.get_terminal_size().columns
+    for line in lines:
+        cells = [cell.ljust(width) for cell, width in zip(line, widths, strict=True)]
+        text = f"{'  '.join(line[:names])}\n  {' '.join(cells[names:])}" if narrow else "  ".join(cells)
+        say(text.rstrip(), "dim" if line is header else None)
 
 
 def print_summary(run: Run) -> None:
@@ -71,17 +80,13 @@ def print_summary(run: Run) -> None:
     say(f"Model   {run.model}\nReport  {run.path / 'report.html'}")
 
 
-def _plain(text: str) -> str:
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], text)
-
-
 class UpdateProgress:
     """A bar with the reward and the time left. Where there is no terminal, a line for each update."""
 
-    counter, unit = "update", "Update"
+    counter, unit, seconds_between_lines = "update", "Update", 0
 
     def __init__(self, done: int, total: int) -> None:
-        self._total = total
+        self._total, self._printed_at = total, time.monotonic()
         self._recent = deque([(done, 0.0)], maxlen=6)
         """How far the run had come, and the seconds that it had taken by then."""
         console = Console(stderr=True)
@@ -95,9 +100,11 @@ class UpdateProgress:
         done = min(metrics[self.counter], self._total)
         self._recent.append((done, self._recent[-1][1] + metrics["seconds"]))
         pace = (self._recent[-1][1] - self._recent[0][1]) / max(done - self._recent[0][0], 1)
-        description = ", ".join([*self._news(metrics), f"{format_duration((self._total - done) * pace)} left"])
+        left = [f"{format_duration((self._total - done) * pace)} left"] if done else []
+        description = ", ".join([*self._news(metrics), *left])
         self.bar.update(self._task, completed=done, description=description)
-        if self.bar.disable:
+        if self.bar.disable and time.monotonic() - self._printed_at >= self.seconds_between_lines:
+            self._printed_at = time.monotonic()
             say(f"{self.unit} {done}/{self._total}: {description}", stderr=True)
 
     def _news(self, metrics: dict[str, Any]) -> Iterator[str]:
@@ -112,7 +119,7 @@ class UpdateProgress:
 class StepProgress(UpdateProgress):
     """The same for a classic run, which counts environment steps."""
 
-    counter, unit = "env_steps", "Step"
+    counter, unit, seconds_between_lines = "env_steps", "Step", 2
 
     def __init__(self, done: int, total: int) -> None:
         super().__init__(done, total)
@@ -122,4 +129,4 @@ class StepProgress(UpdateProgress):
         for key, name in (("mean_return", "return"), ("validation_return", "validation")):
             if metrics.get(key) is not None:
                 self._latest[name] = metrics[key]
-        return (f"{name} {value:.4g}" for name, value in self._latest.items())
+        return (f"{name} {format_number(value)}" for name, value in self._latest.items())

@@ -22,12 +22,17 @@ from agentrl_envs import UsageError
 
 FORMAT_VERSION = 1
 KEPT_TRANSCRIPTS = 200
+POLICY_FILE = "policy.safetensors"
+"""In `model/`, for a classic run."""
 _LIBRARIES = ("agentrl", "torch", "transformers", "trl", "peft", "accelerate", "gymnasium", "llguidance")
 
 
 @dataclass(frozen=True)
 class Run:
     path: Path
+
+    def __fspath__(self) -> str:
+        return str(self.path)
 
     @property
     def exists(self) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from agentrl.runs.charts import Line, chart, templates
-from agentrl.runs.console import format_duration
+from agentrl.runs.console import format_duration, format_number
 from agentrl.runs.files import write_text
 from agentrl.runs.folder import Run
 
@@ -36,18 +36,18 @@ CURVES = {
 
 def write_report(run: Run) -> None:
     metrics, settings = run.metrics, run.settings()
-    counter = "updates" if "model" in settings else "env_steps"
     done = len(metrics) if "model" in settings or not metrics else metrics[-1]["env_steps"]
     page = (
         templates()
         .get_template("report.html.jinja")
         .render(
+            number=format_number,
             name=run.path.resolve().name,
             settings=settings,
             recipe=(run.path / "recipe.yaml").read_text(encoding="utf-8"),
             info=run.info,
             result=run.result,
-            progress=f"{done:,} of {settings[counter]:,} {counter.replace('env_', '')}",
+            progress=f"{done:,} of {settings['updates']:,} updates" if "model" in settings else f"{done:,} steps",
             duration=format_duration(sum(line["seconds"] for line in metrics)),
             curves=list(filter(None, (_curve(metrics, key) for key in CURVES))),
             pairs=list(zip_longest(run.transcripts("before"), run.transcripts("after")))[:SHOWN_TRANSCRIPTS],

@@ -24,7 +24,7 @@ _REPLAY = {**_SMALL, "learning_starts": 0, "target_every": 128, "gradient_steps"
 _ON_POLICY = {**_SMALL, "scale_rewards": False, "learning_rate": 1e-2}
 POLICY_GRADIENTS: dict[str, dict[str, Any]] = {
     "reinforce": {"envs": 32, "baseline": "critic"},
-    "q_actor_critic": {"steps": 16, "learning_rate": 5e-3},
+    "q_actor_critic": {"steps": 4, "learning_rate": 3e-3},
     "a2c": {"steps": 4},
     "ppo": {"steps": 32, "epochs": 4, "batch_size": 64},
 }
@@ -40,7 +40,9 @@ def tabular() -> Iterator[Check]:
     table = _train("Chain", 8_000, name="monte_carlo", gamma=GAMMA, epsilon=0).policy.values
     yield Check("monte_carlo", "Q-values of the chain", CHAIN_ACTION_VALUES, table, 0.02)
 
-    learner = _train("FrozenLake-v1", 300_000, name="q_learning", gamma=GAMMA, epsilon=0.5, envs=64, step_size_decay=0.7)
+    learner = _train(
+        "FrozenLake-v1", 300_000, name="q_learning", gamma=GAMMA, epsilon=0.5, envs=64, step_size_decay=0.7
+    )
     exact: Any = transition_table(learner.task.example)
     question = "slippery FrozenLake against value iteration"
     yield Check("q_learning", question, exact.value_iteration(GAMMA), learner.policy.values, 0.06)
@@ -56,7 +58,7 @@ def deep_q() -> Iterator[Check]:
         yield Check(
             label, "Q-values of the chain", CHAIN_ACTION_VALUES, _outputs(learner, learner.policy.network), 0.02
         )
-    learner = _train("endless", 8_000, name="dqn", **_REPLAY)
+    learner = _train("endless", 12_000, name="dqn", decay_steps=12_000, **_REPLAY)
     measured = _outputs(learner, learner.policy.network, STATES[:1]).max()
     yield Check("dqn, 3 steps", "value past a time limit", ENDLESS_VALUE, measured, 0.02)
 

@@ -12,12 +12,13 @@ from agentrl.llm.config import AgentConfig
 from agentrl.llm.trainer import AgentTrainer
 from agentrl.verification.check import Check
 from agentrl.verification.probes import CHAIN_ACTION_VALUES, GAMMA, Chain
+from agentrl_envs import AsText
 
 CHATML = (
     "{% for message in messages %}{{ '<|im_start|>' + message.role + '\n' + message.content + '<|im_end|>\n' }}"
     "{% endfor %}{% if add_generation_prompt %}{{ '<|im_start|>assistant\n' }}{% endif %}"
 )
-UPDATES = 200
+UPDATES = 400
 
 
 def make_tokenizer(corpus: Iterable[str], template: str = CHATML, added: Iterable[str] = ()) -> Any:
@@ -56,10 +57,10 @@ def checks(names: Iterable[str] = ("reinforce", "a2c", "ppo"), seed: int = 0) ->
 
 def _train(name: str, seed: int) -> Any:
     transformers.set_seed(seed)
-    tokenizer = make_tokenizer(["system", "user", "assistant"])
+    tokenizer = make_tokenizer(["system", "user", "assistant", AsText(Chain()).reset()[1]["system"]])
     sizes = {"hidden_size": 64, "intermediate_size": 128, "num_attention_heads": 4, "num_hidden_layers": 2}
     config = transformers.LlamaConfig(vocab_size=len(tokenizer), initializer_range=0.2, **sizes)
-    algorithm = {"name": name, "gamma": GAMMA, "scale_rewards": False, "learning_rate": 1e-3, "format_weight": 0.0}
+    algorithm = {"name": name, "gamma": GAMMA, "scale_rewards": False, "learning_rate": 5e-4, "format_weight": 0.0}
     with TemporaryDirectory() as folder:
         args = AgentConfig(
             output_dir=folder,

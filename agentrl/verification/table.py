@@ -36,7 +36,7 @@ def verify_all() -> bool:
     for title, section in SECTIONS.items():
         say(f"\n{title}", "bold")
         checks = list(section())
-        print_table(HEADER, map(_row, checks))
+        print_table(HEADER, map(_row, checks), names=3)
         outcomes += [check.passed for check in checks]
     say(
         f"\n{sum(outcomes)} of {len(outcomes)} checks passed in {format_duration(time.perf_counter() - started)}.",

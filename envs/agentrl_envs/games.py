@@ -24,6 +24,7 @@ class RockPaperScissors(gymnasium.Env):
         super().reset(seed=seed)
         # The agent's total against each fixed reply. The fractions break ties.
         self._totals, self._round = self.np_random.random(3), 0
+        self._uniform_moves = self.np_random.integers(3, size=self._rounds)
         return 0, {}
 
     def step(self, action: int) -> tuple[int, float, bool, bool, dict[str, Any]]:
@@ -33,7 +34,7 @@ class RockPaperScissors(gymnasium.Env):
         return 0, float(reward), self._round >= self._rounds, False, {}
 
     def expert(self) -> int:
-        return int(self.np_random.integers(3))
+        return int(self._uniform_moves[self._round])
 
 
 class Catch(gymnasium.Env):

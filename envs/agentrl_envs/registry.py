@@ -51,11 +51,12 @@ def env_factory(id: str, **options: Any) -> EnvFactory:
             "A Gymnasium id, module:Name or file.py:Name works too."
         )
     parameters = inspect.signature(constructor).parameters
-    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
-        if "max_episode_steps" in options.keys() - parameters.keys():
-            limit = options.pop("max_episode_steps")
-            make = env_factory(id, **options)
-            return lambda: TimeLimit(make(), limit)
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    if "max_episode_steps" in options.keys() - parameters.keys() and (id in BUILT_IN or not takes_any):
+        limit = options.pop("max_episode_steps")
+        make = env_factory(id, **options)
+        return lambda: TimeLimit(make(), limit)
+    if not takes_any:
         for option in options.keys() - parameters.keys():
             raise UsageError(f"Unknown key 'env.{option}' for {id}. {suggest(option, parameters, 'env.')}")
     return partial(constructor, **options)
