@@ -116,6 +116,11 @@ def test_a_sweep_equals_single_runs_survives_a_failure_and_resumes(capsys):
     assert mended.result == sound.result == agentrl.train(LAKE).result
 
 
+def test_a_language_model_sweeps_too(recipe):
+    (run,) = agentrl.sweep(recipe, "seed=3", "updates=1")
+    assert (run.path.name, run.settings()["seed"], len(run.metrics)) == ("seed=3", 3, 1)
+
+
 def test_a_run_keeps_its_folder_when_a_sweep_grows():
     wide = _variants(dict(LAKE), ("seed=0,1", "algorithm.gamma=0.5,0.9"))
     assert (

@@ -156,9 +156,8 @@ class Arena(Stateful):
             episode.actions.append(own)
             episode.total_reward += reward
             if terminated or truncated:
-                episode.total_reward = float(
-                    np.mean(total) if isinstance(total := episode.total_reward, np.ndarray) else total
-                )
+                total = episode.total_reward
+                episode.total_reward = float(total.mean() if isinstance(total, np.ndarray) else total)
                 if not math.isfinite(episode.total_reward):
                     raise UsageError(f"The environment gave rewards that add up to {episode.total_reward}.")
                 episode.truncated = not terminated

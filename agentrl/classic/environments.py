@@ -70,7 +70,9 @@ def is_classic(make_env: EnvFactory) -> bool:
     """Whether the environment is one for classic agents, as opposed to one that speaks text."""
     try:
         env = make_env()
-        classic = hasattr(env, "possible_agents") or (has_classic_spaces(env) and not isinstance(env.reset()[0], str))
+        classic = hasattr(env, "possible_agents") or (
+            has_classic_spaces(env) and not isinstance(env.reset(seed=training_seed(0, 0), options={})[0], str)
+        )
         env.close()
     except Exception as error:
         raise UsageError(f"The environment does not work: {cause_of(error)}") from error

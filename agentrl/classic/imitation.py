@@ -11,34 +11,33 @@ from agentrl.classic.agent import Agent
 from agentrl.classic.environments import Task
 from agentrl.classic.learner import Learner, Metrics
 from agentrl.classic.policies import NetworkPolicy
+from agentrl.classic.replay import Ring
 from agentrl.classic.scoring import scripted
-from agentrl.classic.state import Stateful
 from agentrl.core.losses import value_loss
 
 
-class Labels(Stateful):
-    saved = ("observations", "actions")
+class Growing(Ring):
+    """Forgets nothing."""
 
-    def __init__(self) -> None:
-        self.observations = self.actions = np.zeros(0)
+    saved = ("capacity",)
 
-    def add(self, observations: np.ndarray, actions: np.ndarray) -> None:
-        if len(self.actions):
-            observations = np.concatenate([self.observations, observations])
-            actions = np.concatenate([self.actions, actions])
-        self.observations, self.actions = observations, actions
+    def add(self, rows: np.ndarray) -> np.ndarray:
+        if self.count + len(rows) > self.capacity:
+            self.capacity = 2 * (self.count + len(rows))
+            self.rows = self.rows
+        return super().add(rows)
 
 
 class Imitation(Learner):
     """Cloning labels the states that the expert reaches. DAgger, after one such round, those that the learner does."""
 
-    saved = ("labels",)
+    saved = ("observations", "labels")
     policy: NetworkPolicy
 
     def __init__(self, task: Task, settings: Any, seed: int) -> None:
         super().__init__(task, settings, seed)
         self.optimise(self.policy.network)
-        self.labels = Labels()
+        self.observations, self.labels = Growing(0), Growing(0)
         if settings.expert == "scripted":
             self._expert = scripted("expert", self.arena, self.random)
         else:
@@ -54,12 +53,13 @@ class Imitation(Learner):
             return policy.act(observations, self.random, 0) if learner_drives else answers[-1]
 
         observations = np.concatenate(self.arena.collect(act, settings.steps, settings.envs).observations)
-        self.labels.add(observations, np.concatenate(answers))
+        self.observations.add(observations)
+        self.labels.add(np.concatenate(answers))
         policy.observe(observations)
         for _ in range(settings.gradient_steps):
-            rows = self.random.integers(len(self.labels.actions), size=settings.batch_size)
-            outputs = policy.network(policy.features(self.labels.observations[rows]))
-            labels = torch.from_numpy(self.labels.actions[rows])
+            rows = self.random.integers(self.labels.count, size=settings.batch_size)
+            outputs = policy.network(policy.features(self.observations[rows]))
+            labels = torch.from_numpy(self.labels[rows])
             losses = value_loss(outputs, labels) if policy.codec.continuous else -policy.log_probs(outputs, labels)
             self.descend([losses])
         return {"policy_loss": losses.mean().item()}

@@ -1,6 +1,6 @@
 """Replay memory: uniform or prioritized, with each frame of a stacked observation stored once."""
 
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from agentrl.classic.state import Stateful
 class Ring(Stateful):
     """The latest `capacity` rows. A row's number counts all that were ever added."""
 
-    saved = ("count", "rows")
+    saved: ClassVar[tuple[str, ...]] = ("count", "rows")
 
     def __init__(self, capacity: int) -> None:
         self.capacity, self.count = capacity, 0
