@@ -19,7 +19,7 @@ class _Search(Learner):
 
     def _noise(self, count: int) -> Tensor:
         shape = (count, len(self.policy.network.weights))
-        return self.settings.noise * torch.from_numpy(self.random.standard_normal(shape, np.float32))
+        return torch.from_numpy(self.random.standard_normal(shape, np.float32))
 
     def _returns(self, changes: Tensor) -> np.ndarray:
         """The mean return of the policy with each change. All play the same fresh episodes, so luck favours none."""
@@ -38,8 +38,10 @@ class _Search(Learner):
 
     def _neighbours(self, count: int) -> tuple[Tensor, np.ndarray, float]:
         """Random changes, their returns, and the return of no change."""
-        # Steps of many sizes: long ones leave a plateau, and short ones refine.
-        changes = self._noise(count + 1) * torch.from_numpy(self.random.lognormal(size=(count + 1, 1))).float()
+        # Steps of many sizes: long ones leave a plateau, and short ones refine. Each trades a share of the weights for
+        # noise. Merely adding noise would let them grow on a plateau, until no step could change an action.
+        sizes = torch.from_numpy(self.settings.noise * self.random.lognormal(size=(count + 1, 1))).float().clamp(max=1)
+        changes = sizes * self._noise(count + 1) - (1 - (1 - sizes**2).sqrt()) * self.policy.network.weights
         changes[-1] = 0
         returns = self._returns(changes)
         return changes[:-1], returns[:-1], float(returns[-1])
@@ -79,7 +81,7 @@ class Evolution(_Search):
         self.optimizers = [Optimizer(self.policy.network)]
 
     def learn(self) -> Metrics:
-        noise = self._noise(self.settings.population // 2)
+        noise = self.settings.noise * self._noise(self.settings.population // 2)
         changes = torch.cat([noise, -noise])
         returns = self._returns(changes)
         # Centred, and equal for equal returns.
