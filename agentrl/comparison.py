@@ -112,11 +112,17 @@ def _task(runs: list[_Finished], metric: str) -> dict[str, Any]:
     @cache
     def references(episodes: int) -> dict[str, float | None]:
         scores: dict[str, float | None] = dict.fromkeys(("random", "expert"))
+        luck = -np.inf
         for policy in scores:
             try:
-                scores[policy] = _reference(policy, task, episodes)
+                score = _reference(policy, task, episodes)
             except UsageError as error:
                 notes.append(f"No {policy} score: {error}")
+                continue
+            if score["mean_return"] <= luck:
+                notes.append("The expert is not clearly better than random play, so scores are not normalised.")
+                continue
+            scores[policy], luck = score["mean_return"], max(score.get("return_ci95") or [score["mean_return"]])
         return scores
 
     methods, pooled = [members[0].method for members in groups], []
@@ -140,11 +146,9 @@ def _task(runs: list[_Finished], metric: str) -> dict[str, Any]:
     return {"task": name, **widest, "notes": list(dict.fromkeys(notes)), "groups": pooled}
 
 
-def _reference(policy: str, task: dict[str, Any], episodes: int) -> float:
+def _reference(policy: str, task: dict[str, Any], episodes: int) -> dict[str, Any]:
     limit = {"rollout": {"max_turns": task["max_turns"]}} if task["max_turns"] else {}
-    return evaluate(policy, env=task["env"], eval={"episodes": episodes, "split": task["split"]}, **limit)[
-        "mean_return"
-    ]
+    return evaluate(policy, env=task["env"], eval={"episodes": episodes, "split": task["split"]}, **limit)
 
 
 def _label(run: _Finished, methods: list[dict[str, Any]]) -> str:
@@ -166,7 +170,7 @@ def _pool(runs: list[_Finished], metric: str, random: float | None, expert: floa
     interval = bootstrap_interval(returns).tolist() if len(runs) > 1 else None
 
     def normalised(value: float) -> float | None:
-        return None if random is None or expert is None or expert == random else (value - random) / (expert - random)
+        return None if random is None or expert is None else (value - random) / (expert - random)
 
     return {
         "runs": [str(run.path) for run in runs],

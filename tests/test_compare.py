@@ -93,6 +93,11 @@ def test_names_stay_text_and_a_lost_environment_costs_only_its_references():
     assert not any("<script>" in file.read_text() for file in Path("plots").glob("*.[hs][tv]*"))
 
 
+def test_no_score_is_normalised_where_the_expert_plays_at_random():
+    (task,) = agentrl.compare(agentrl.train(LAKE, "env=rock-paper-scissors"))["tasks"]
+    assert task["groups"][0]["normalised"] is None and "not clearly better" in task["notes"][0]
+
+
 def test_a_bootstrap_interval_has_the_width_that_theory_gives():
     samples = np.random.default_rng(0).normal(size=400)
     reach = 1.96 * samples.std() / 20
