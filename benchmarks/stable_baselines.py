@@ -108,6 +108,10 @@ class Judge:
                 self.reached = self.seconds
 
     def result(self, policy):
+        # A last look, since a run may end between two.
+        self.next_look = 0
+        self.start()
+        self.stop(policy, self.steps)
         final = score(policy, self.task, self.setting)["mean_return"]
         return {"seconds": self.seconds, "rate": self.steps / self.seconds, "reached": self.reached, "final": final}
 

@@ -1,4 +1,4 @@
-# A language model plays Gymnasium's Blackjack in words, to compare with dqn-blackjack.
+# A language model plays Blackjack in words. Unlike dqn-blackjack, it does not learn when to hit.
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 env: {id: Blackjack-v1}
 algorithm: {name: reinforce}
