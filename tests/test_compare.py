@@ -52,7 +52,9 @@ def test_seeds_are_pooled_and_other_settings_are_not():
     )
     rows = list(csv.DictReader(Path("plots/scores.csv").read_text().splitlines()))
     assert [float(row["mean_return"]) for row in rows[:2]] == pytest.approx([0.2, 0.5])
-    assert len([ET.parse(svg) for svg in Path("plots").glob("*.svg")]) == 4
+    assert [ET.parse(svg).getroot().tag for svg in Path("plots").glob("*.svg")] == [
+        "{http://www.w3.org/2000/svg}svg"
+    ] * 4
 
 
 def test_a_language_model_and_dqn_stand_in_one_chart(recipe):

@@ -1,4 +1,4 @@
-"""Line charts as SVG, which can stand alone or inside a page."""
+"""Line charts as SVG."""
 
 import math
 from dataclasses import dataclass
@@ -76,6 +76,11 @@ def chart(
         )
     )
     return Markup(svg)
+
+
+def as_file(svg: str) -> str:
+    """Outside a page, SVG needs its namespace."""
+    return str(svg).replace("<svg", '<svg xmlns="http://www.w3.org/2000/svg"', 1)
 
 
 class _Axis:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from agentrl.runs.charts import Line, chart, templates
+from agentrl.runs.charts import Line, as_file, chart, templates
 from agentrl.runs.console import format_duration, format_interval, format_number, print_table, say
 from agentrl.runs.files import write_text
 from agentrl.runs.folder import make_numbered
@@ -37,7 +37,7 @@ def write_comparison(result: dict[str, Any], folder: Path, numbered: bool = Fals
     for number, task in enumerate(result["tasks"], 1):
         charts = {axis: svg for axis in AXES if (svg := _chart(task, result["metric"], axis))}
         stem = re.sub(r"[^a-z0-9]+", "-", task["task"].lower())[-60:].strip("-")
-        files |= {f"{number}-{stem}-{axis}.svg": svg for axis, svg in charts.items()}
+        files |= {f"{number}-{stem}-{axis}.svg": as_file(svg) for axis, svg in charts.items()}
         rows = list(map(_cells, task["groups"]))
         sections.append({"heading": _heading(task), "rows": rows, "charts": charts.values(), "notes": task["notes"]})
     page = templates().get_template("comparison.html.jinja")
