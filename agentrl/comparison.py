@@ -14,6 +14,7 @@ import numpy as np
 from agentrl.core.statistics import bootstrap_interval
 from agentrl.evaluation import evaluate
 from agentrl.recipe_files import flatten
+from agentrl.runs.charts import thinned
 from agentrl.runs.comparison_files import write_comparison
 from agentrl.runs.folder import Run
 from agentrl_envs import UsageError
@@ -200,12 +201,6 @@ def _curve(runs: list[_Finished], metric: str, axis: str) -> dict[str, list[floa
         series.append(np.array(points).T)
     start, end = min(x[0] for x, _ in series), max(x[-1] for x, _ in series)
     grid = np.linspace(start, end, min(CURVE_POINTS, max(len(x) for x, _ in series)))
-    values = np.array([_resampled(grid, x, y) for x, y in series])
+    values = np.array([np.interp(grid, *thinned(each.T, len(grid))) for each in series])
     low, high = bootstrap_interval(values)
     return {"x": grid.tolist(), "mean": values.mean(0).tolist(), "low": low.tolist(), "high": high.tolist()}
-
-
-def _resampled(grid: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Where many points fall to one of the grid's, they are averaged first."""
-    parts = np.array_split(np.column_stack([x, y]), min(len(x), len(grid)))
-    return np.interp(grid, *np.array([part.mean(0) for part in parts]).T)

@@ -25,9 +25,9 @@ class Agent:
 
     def __init__(self, run: str | Path | Run, task: Task | None = None) -> None:
         folder = Run(Path(run))
-        if not folder.exists or "model" in folder.settings():
+        if not folder.exists or "model" in (settings := folder.settings()):
             raise UsageError(f"{folder.path} is not the folder of a classic run.")
-        recipe, model = validate(ClassicRecipe, folder.settings()), folder.finished_model()
+        recipe, model = validate(ClassicRecipe, settings), folder.finished_model()
         own = Task(recipe.env.factory())
         if task and _shapes(task) != _shapes(own):
             raise UsageError(

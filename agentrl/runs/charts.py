@@ -78,6 +78,11 @@ def chart(
     return Markup(svg)
 
 
+def thinned(points: np.ndarray, most: int) -> np.ndarray:
+    """`[points, 2]` to `[2, at most that many]`, by averaging neighbours."""
+    return np.array([part.mean(0) for part in np.array_split(points, min(len(points), most))]).T
+
+
 def as_file(svg: str) -> str:
     """Outside a page, SVG needs its namespace."""
     return str(svg).replace("<svg", '<svg xmlns="http://www.w3.org/2000/svg"', 1)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from agentrl.runs.charts import Line, chart, templates
+from agentrl.runs.charts import Line, chart, templates, thinned
 from agentrl.runs.console import format_duration, format_number
 from agentrl.runs.files import write_text
 from agentrl.runs.folder import Run
@@ -66,6 +66,6 @@ def _curve(metrics: list[dict[str, Any]], key: str) -> dict[str, Any] | None:
     if key == "explained_variance":
         # It has no lower bound when the targets hardly vary, as when every episode succeeds.
         known[:, 1] = known[:, 1].clip(min=-1)
-    line = Line(*np.array([part.mean(0) for part in np.array_split(known, min(len(known), MAX_POINTS))]).T)
+    line = Line(*thinned(known, MAX_POINTS))
     svg = chart(CURVES[key], [line], "environment steps" if "env_steps" in metrics[0] else "update", (270, 160))
     return {"title": CURVES[key], "last": latest, "svg": svg}
