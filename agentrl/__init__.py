@@ -7,13 +7,14 @@ if TYPE_CHECKING:
     from agentrl.classic.agent import Agent
     from agentrl.comparison import compare
     from agentrl.evaluation import evaluate
+    from agentrl.exporting import export
     from agentrl.llm.config import AgentConfig
     from agentrl.llm.trainer import AgentTrainer
     from agentrl.sweeps import sweep
     from agentrl.training import train
     from agentrl_envs import UsageError
 
-__all__ = ["Agent", "AgentConfig", "AgentTrainer", "UsageError", "compare", "evaluate", "sweep", "train"]
+__all__ = ["Agent", "AgentConfig", "AgentTrainer", "UsageError", "compare", "evaluate", "export", "sweep", "train"]
 
 _HOMES = {
     "Agent": "agentrl.classic.agent",
@@ -23,6 +24,7 @@ _HOMES = {
     "compare": "agentrl.comparison",
     "sweep": "agentrl.sweeps",
     "evaluate": "agentrl.evaluation",
+    "export": "agentrl.exporting",
     "train": "agentrl.training",
 }
 

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import warnings
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
@@ -46,20 +47,65 @@ def train(
 @app.command("eval")
 def evaluate(
     policy: Annotated[
-        str, typer.Argument(metavar="POLICY", help="A run folder, a Hub id, a model folder, expert or random.")
+        str,
+        typer.Argument(
+            metavar="POLICY", help="A run folder, a Hub id, a model folder, a server's URL, expert or random."
+        ),
     ],
     overrides: Overrides = None,
+    against: Annotated[
+        str | None, typer.Option(metavar="POLICY", help="Another policy, for a paired test on the same tasks.")
+    ] = None,
+    out: Annotated[Path | None, typer.Option(help="A folder for the result and every transcript.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Score a policy on held-out tasks."""
     from agentrl import evaluation
-    from agentrl.runs.console import format_score, say
+    from agentrl.runs.console import format_gain, print_score, say
 
     # An environment's own prints must not end up in the result.
     with redirect_stdout(sys.stderr):
-        result = evaluation.evaluate(policy, *overrides or ())
-    if os.environ.get("RANK", "0") == "0":
-        say(json.dumps(result) if as_json else format_score(result))
+        result = evaluation.evaluate(policy, *overrides or (), against=against, out=out)
+    if not evaluation.is_first_process():
+        return
+    if as_json:
+        say(json.dumps(result))
+    elif against:
+        print_score(result, "Policy   ")
+        print_score(result["against"], "Against  ")
+        say(f"Gain     {format_gain(result['paired'])}", "bold")
+    else:
+        print_score(result)
+
+
+@app.command()
+def export(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A finished run's folder.")],
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new folder for the model.")],
+    overrides: Overrides = None,
+) -> None:
+    """Write a merged model that is ready to serve, and score it again."""
+    from agentrl import exporting
+    from agentrl.runs.console import format_score, say
+
+    scores = exporting.export(run, folder, *overrides or ())["scores"]
+    say(f"Run     {format_score(scores['run'])}\nExport  {format_score(scores['export'])}")
+    if scores["export"]["grammar"]:
+        say(f"        {format_score(scores['without_grammar'])}")
+    say(f"Card    {folder / 'README.md'}")
+
+
+@app.command()
+def play(
+    arguments: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[RECIPE] KEY=VALUE", help="Such as env.id=shop. seed=N picks the task."),
+    ] = None,
+) -> None:
+    """Take the agent's seat for one episode."""
+    from agentrl.seat import take_seat
+
+    take_seat(*arguments or ())
 
 
 @app.command()
@@ -117,20 +163,21 @@ def verify() -> None:
 def list_all() -> None:
     """Show the shipped recipes and the built-in environments."""
     from agentrl.recipe_files import shipped_recipes
-    from agentrl_envs.registry import BUILT_IN
+    from agentrl_envs.registry import BUILT_IN, built_in
 
     print("Recipes")
     for name, path in shipped_recipes().items():
         print(f"  {name:36}{path.read_text(encoding='utf-8').splitlines()[0].removeprefix('# ')}")
     print("Environments")
-    for name, env in BUILT_IN.items():
-        print(f"  {name:36}{(env.__doc__ or '').splitlines()[0]}")
+    for name in BUILT_IN:
+        print(f"  {name:36}{(built_in(name).__doc__ or '').splitlines()[0]}")
 
 
 def main() -> None:
     # Libraries read these when they are imported. Huge pages save seconds of page faults in the first update.
     for name in ("HF_HUB_DISABLE_TELEMETRY", "THP_MEM_ALLOC_ENABLE"):
         os.environ.setdefault(name, "1")
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     try:
         app(prog_name="agentrl")
     except ValueError as error:

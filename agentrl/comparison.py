@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from agentrl.core.statistics import bootstrap_interval
+from agentrl.episodes import DEFAULT_SCORED_TASKS
 from agentrl.evaluation import evaluate
 from agentrl.recipe_files import flatten
 from agentrl.runs.charts import thinned
@@ -32,6 +33,7 @@ _IGNORED = (
     "token_budget",
     "activation_checkpointing",
     "report_to",
+    "rollout.concurrency",
 )
 
 
@@ -47,6 +49,10 @@ class _Finished:
         """The settings under which a scripted policy plays the same episodes."""
         limit = self.settings.get("rollout", {}).get("max_turns")
         return {"env": self.settings["env"], "split": self.score["split"], "max_turns": limit}
+
+    @property
+    def scored_tasks(self) -> int:
+        return self.settings["eval"]["episodes"] or DEFAULT_SCORED_TASKS
 
     @property
     def method(self) -> dict[str, Any]:
@@ -135,7 +141,7 @@ def _task(runs: list[_Finished], metric: str) -> dict[str, Any]:
             for run in group
             if run not in members
         ]
-        label, scale = _label(members[0], methods), references(members[0].settings["eval"]["episodes"])
+        label, scale = _label(members[0], methods), references(members[0].scored_tasks)
         cut, failed = (sum(run.score.get(key, 0) for run in members) for key in ("out_of_context", "failed_episodes"))
         if cut:
             # Where steps cost reward, stopping early would pass for skill.
@@ -143,12 +149,12 @@ def _task(runs: list[_Finished], metric: str) -> dict[str, Any]:
         if failed:
             notes.append(f"{label}: {failed} episodes failed, and are left out.")
         pooled.append({"label": label, **_pool(members, metric, **dict.fromkeys(scale) if cut else scale)})
-    widest = references(max(run.settings["eval"]["episodes"] for run in runs))
+    widest = references(max(run.scored_tasks for run in runs))
     return {"task": name, **widest, "notes": list(dict.fromkeys(notes)), "groups": pooled}
 
 
 def _reference(policy: str, task: dict[str, Any], episodes: int) -> dict[str, Any]:
-    limit = {"rollout": {"max_turns": task["max_turns"]}} if task["max_turns"] else {}
+    limit: dict[str, Any] = {"rollout": {"max_turns": task["max_turns"]}} if task["max_turns"] else {}
     return evaluate(policy, env=task["env"], eval={"episodes": episodes, "split": task["split"]}, **limit)
 
 

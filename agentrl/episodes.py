@@ -3,28 +3,31 @@
 import math
 import traceback
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
-from agentrl_envs import AsText, UsageError
-from agentrl_envs.control import has_classic_spaces
+from agentrl.stepping import Stepper
+from agentrl_envs import UsageError
+from agentrl_envs.bridge import reset_as_text
+from agentrl_envs.calls import Message
 from agentrl_envs.errors import describe
 from agentrl_envs.registry import EnvFactory
-
-Message = dict[str, Any]
-Split = Literal["train", "validation", "test"]
+from agentrl_envs.splits import FIRST_SEED, SPLIT_SIZE, Split, task_count
+from agentrl_envs.worker import Worker
 
 DEFAULT_MAX_TURNS = 100
-# Each split has its own range of seeds, so even an environment that ignores the split is scored on unseen seeds.
-SPLIT_SIZE = 1_000_000
-_FIRST_SEED = {"test": 0, "validation": SPLIT_SIZE, "train": 2 * SPLIT_SIZE}
-_TRAINING_SEEDS = 2**31 - _FIRST_SEED["train"]
+DEFAULT_CONCURRENCY = 64
+DEFAULT_SCORED_TASKS = 200
+_TRAINING_SEEDS = 2**31 - FIRST_SEED["train"]
+# After an error or Ctrl-C, how long environments get to clean up.
+_HURRIED_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,20 @@ class Task:
 
 def scoring_tasks(split: Split, count: int, seed: int = 0) -> list[Task]:
     """The same tasks for every run, so that scores can be compared."""
-    return [Task(_FIRST_SEED[split] + index, split, (seed,)) for index in range(count)]
+    return [scoring_task(split, index, seed) for index in range(count)]
+
+
+def scoring_task(split: Split, index: int, seed: int = 0, sample: int = 0) -> Task:
+    return Task(FIRST_SEED[split] + index, split, (seed, sample) if sample else (seed,))
+
+
+def scoring_tasks_of(make_env: EnvFactory, options: Any, seed: int = 0) -> list[Task]:
+    """By a recipe's `eval` section. No task of a file comes twice, which would make the interval too narrow."""
+    available = task_count(make_env, options.split)
+    count = min(options.episodes or available or DEFAULT_SCORED_TASKS, available or SPLIT_SIZE, SPLIT_SIZE)
+    return [
+        scoring_task(options.split, index, seed, sample) for index in range(count) for sample in range(options.samples)
+    ]
 
 
 def training_tasks(seed: int, update: int, count: int, group: int) -> list[Task]:
@@ -53,7 +69,7 @@ def training_tasks(seed: int, update: int, count: int, group: int) -> list[Task]
 
 def training_seed(seed: int, number: int) -> int:
     """The environment's seed for a run's `number`-th task."""
-    return _FIRST_SEED["train"] + (_offset(seed) + number) % _TRAINING_SEEDS
+    return FIRST_SEED["train"] + (_offset(seed) + number) % _TRAINING_SEEDS
 
 
 @cache
@@ -81,6 +97,16 @@ class Episode:
     out_of_context: bool = False
     failure: str | None = None
     """Why the environment broke down. Such an episode is left out of training and of scores."""
+    env: str | None = None
+    """Its name in a mixture."""
+    source: str | None = None
+    """Its row in a task file."""
+    history: list[Message] = field(default_factory=list)
+    """The task's messages between the system prompt and the last one."""
+    reward_parts: dict[str, float] = field(default_factory=dict)
+    tokens: int | None = None
+    reply_tokens: int | None = None
+    cut_replies: int = 0
 
     @property
     def total_reward(self) -> float:
@@ -88,29 +114,44 @@ class Episode:
 
 
 class Game:
-    """An episode in play: its environment, and what the policy must know to reply."""
+    """An episode in play: its environment, and what the policy must know to reply. While it is `busy`, leave it be."""
 
-    def __init__(self, make_env: EnvFactory, task: Task, max_turns: int | None) -> None:
+    def __init__(self, make_env: EnvFactory, task: Task, max_turns: int | None, stepper: Stepper | None = None) -> None:
         self.episode = Episode(task)
         self.over = False
         self.unread: list[Message] = []
         """The messages since the last reply."""
-        self._closing = ExitStack()
+        self.pending: Future[None] | None = None
+        self._closing, self._stepper = ExitStack(), stepper or Stepper(1)
+        # One thread for all of an environment's code, since connections and the like may belong to a thread.
+        self._worker = Worker() if self._stepper.threaded else None
+        self.start(partial(self._open, make_env, max_turns))
+
+    @property
+    def busy(self) -> bool:
+        if self.pending and self.pending.done():
+            self.pending = self.pending.result()
+        return self.pending is not None
+
+    def start(self, job: Callable[[], None]) -> None:
+        self.pending = self._stepper.start(self._worker, job)
+
+    def _open(self, make_env: EnvFactory, max_turns: int | None) -> None:
+        episode = self.episode
         try:
             self.env = make_env()
             self._closing.callback(self.env.close)
-            observation, info = self.env.reset(seed=task.seed, options={"split": task.split})
-            if not isinstance(observation, str) and has_classic_spaces(self.env):
-                self.env = AsText(self.env)
-                observation, info = self.env.reset(seed=task.seed)
-            self._max_turns = max_turns or (isinstance(self.env, AsText) and self.env.turn_limit) or DEFAULT_MAX_TURNS
-            self.episode.system, self.episode.prompt = info.get("system", ""), _text(observation)
+            self.env, observation, info = reset_as_text(self.env, episode.task.seed, episode.task.split)
+            self._max_turns = max_turns or info.get("turn_limit") or DEFAULT_MAX_TURNS
+            episode.system, episode.prompt = info.get("system", ""), _text(observation)
+            episode.env, episode.source = info.get("mixture_member"), info.get("task_source")
             self.tools: list[dict[str, Any]] = info.get("tools", [])
             self.require_call: bool = info.get("require_call", False)
             self.max_calls: int = info.get("max_calls", 1)
             self._read(observation, info)
-            if self.episode.system:
-                self.unread.insert(0, {"role": "system", "content": self.episode.system})
+            chat = info.get("opening_messages", self.unread)
+            episode.history = chat[:-1]
+            self.unread = [{"role": "system", "content": episode.system}] * bool(episode.system) + chat
         except Exception as error:
             self._fail(error)
 
@@ -123,18 +164,26 @@ class Game:
             invalid = bool(info.get("invalid", illegal))
             turn = Turn(reply, _text(observation), float(reward), invalid, info.get("tool_errors", 0))
             self._read(observation, info)
+            for name, value in info.get("reward_parts", {}).items():
+                self.episode.reward_parts[name] = self.episode.reward_parts.get(name, 0) + float(value)
         except Exception as error:
             return self._fail(error)
         self.episode.turns.append(turn)
         self.episode.success = bool(info.get("is_success", False))
         self.episode.truncated = bool(truncated and not terminated)
-        self.over = bool(terminated or truncated or len(self.episode.turns) >= self._max_turns)
+        self.over |= bool(terminated or truncated or len(self.episode.turns) >= self._max_turns)
 
     def truncate(self) -> None:
         """End the episode because the policy has no room for it."""
         self.over = self.episode.truncated = self.episode.out_of_context = True
 
     def close(self) -> None:
+        self.over = True
+        self.start(self._clean_up)
+        if self._worker:
+            self._worker.close()
+
+    def _clean_up(self) -> None:
         try:
             self._closing.close()
         except Exception as error:
@@ -153,25 +202,61 @@ class Game:
 
 
 class Policy(Protocol):
-    def replies(self, games: Sequence[Game]) -> Iterator[tuple[Game, str]]:
-        """Yield replies, in any order, until every game is over. Each is played before the next is asked for."""
+    def play(self, games: Sequence[Game]) -> None:
+        """Start each game's steps, in any order, until every game is over."""
+
+
+class Solo:
+    """A policy that needs no batch: it plays each game on that game's own thread."""
+
+    def replies(self, game: Game) -> Iterator[str]:
+        """Each is played before the next is asked for."""
+        raise NotImplementedError
+
+    def play(self, games: Sequence[Game]) -> None:
+        for game in games:
+            game.start(partial(self._play_out, game))
+
+    def _play_out(self, game: Game) -> None:
+        replies = self.replies(game)
+        while not game.over and (reply := next(replies, None)) is not None:
+            game.step(reply)
 
 
 def play(
-    make_env: EnvFactory, policy: Policy, tasks: Sequence[Task], max_turns: int | None, at_once: int
+    make_env: EnvFactory,
+    policy: Policy,
+    tasks: Sequence[Task],
+    max_turns: int | None,
+    at_once: int,
+    concurrency: int = DEFAULT_CONCURRENCY,
 ) -> list[Episode]:
-    """One episode of each task, in order. At most `at_once` are in play, which bounds memory."""
-    episodes = []
+    """One episode of each task, in order. At most `at_once` are in play, and `concurrency` of those are stepping."""
+    episodes, stepper = [], Stepper(concurrency)
     for start in range(0, len(tasks), at_once):
-        with ExitStack() as closing:
-            games = []
-            for task in tasks[start : start + at_once]:
-                games.append(Game(make_env, task, max_turns))
-                closing.callback(games[-1].close)
-            for game, reply in policy.replies(games):
-                game.step(reply)
+        games: list[Game] = []
+        seconds: float | None = _HURRIED_SECONDS
+        try:
+            games.extend(Game(make_env, task, max_turns, stepper) for task in tasks[start : start + at_once])
+            _await_all(games)
+            policy.play(games)
+            _await_all(games)
+            seconds = None
+        finally:
+            for game in games:
+                game.close()
+            wait([game.pending for game in games if game.pending], seconds)
         episodes += [game.episode for game in games]
     return episodes
+
+
+def await_any(games: Sequence[Game]) -> None:
+    wait([game.pending for game in games if game.pending], return_when=FIRST_COMPLETED)
+
+
+def _await_all(games: Sequence[Game]) -> None:
+    for game in games:
+        game.pending = game.pending and game.pending.result()
 
 
 def cause_of(error: Exception) -> str:

@@ -1,5 +1,6 @@
 """What a recipe may say, and the defaults. docs/recipes.md explains each key."""
 
+from functools import cached_property
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -14,14 +15,17 @@ from pydantic import (
     model_validator,
 )
 
-from agentrl.episodes import SPLIT_SIZE, Split
+from agentrl.episodes import DEFAULT_CONCURRENCY, DEFAULT_SCORED_TASKS
 from agentrl_envs import UsageError
+from agentrl_envs.chat_server import ServerOptions
 from agentrl_envs.registry import EnvFactory, env_factory
+from agentrl_envs.splits import SPLIT_SIZE, Split
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
 Device = Literal["auto", "cpu", "cuda"]
 Dtype = Literal["auto", "float32", "bfloat16"]
+DEFAULT_UPDATES = 50
 
 
 class Section(BaseModel):
@@ -35,6 +39,11 @@ class Env(Section):
     id: str
 
     def factory(self) -> EnvFactory:
+        """The same one each time, so that a run reads its files once."""
+        return self._factory
+
+    @cached_property
+    def _factory(self) -> EnvFactory:
         return env_factory(self.id, **self.model_extra or {})
 
 
@@ -85,6 +94,24 @@ class GRPO(Clipped):
     name: Literal["grpo"] = "grpo"
 
 
+class _Imitating(Section):
+    name: str
+    episodes: int | None = Field(None, ge=1, le=SPLIT_SIZE)
+    epochs: PositiveInt = 2
+    batch_size: PositiveInt = 4
+    learning_rate: NonNegativeFloat | None = None
+
+
+class Cloning(_Imitating):
+    name: Literal["bc"] = "bc"
+    path: str | None = None
+
+
+class DAgger(_Imitating):
+    name: Literal["dagger"] = "dagger"
+    rounds: PositiveInt = 4
+
+
 def switchable(section: type[Section]) -> BeforeValidator:
     """`true` is short for the section's defaults, and `false` for none."""
     return BeforeValidator(lambda on: (section() if on else None) if type(on) is bool else on)
@@ -100,6 +127,13 @@ def named(value: Any) -> Any:
 
 Algorithm = Annotated[Reinforce | A2C | PPO | GRPO, Field(discriminator="name"), BeforeValidator(named)]
 
+Imitation = Cloning | DAgger
+
+
+def _warm_start(value: Any) -> Any:
+    value = ({} if value else None) if type(value) is bool else value
+    return named({"name": "bc", **value} if isinstance(value, dict) else value)
+
 
 class Rollout(Section):
     tasks: int = Field(6, ge=1, le=65_536)
@@ -111,6 +145,7 @@ class Rollout(Section):
     max_turns: PositiveInt | None = None
     max_context: PositiveInt | None = None
     at_once: int = Field(128, ge=1, le=4_096)
+    concurrency: int = Field(DEFAULT_CONCURRENCY, ge=1, le=4_096)
 
 
 class Lora(Section):
@@ -119,10 +154,17 @@ class Lora(Section):
     target_modules: str | list[str] = "all-linear"
 
 
-class Eval(Section):
-    episodes: int = Field(200, ge=1, le=SPLIT_SIZE)
+class Scoring(Section):
     split: Split = "test"
     temperature: NonNegativeFloat = 0.0
+
+
+class Eval(Scoring):
+    episodes: int | None = Field(None, ge=1, le=SPLIT_SIZE)
+    samples: int = Field(1, ge=1, le=1_024)
+
+    def in_training(self) -> "Eval":
+        return self.model_copy(update={"episodes": self.episodes or DEFAULT_SCORED_TASKS})
 
 
 class Setting(Section):
@@ -137,29 +179,65 @@ class Setting(Section):
     token_budget: PositiveInt = 1024
 
 
+class ServerSetting(Setting, ServerOptions):
+    pass
+
+
 class Recipe(Setting):
     model: str = Field(min_length=1)
-    algorithm: Algorithm = PPO()
+    algorithm: Annotated[
+        Reinforce | A2C | PPO | GRPO | Imitation, Field(discriminator="name"), BeforeValidator(named)
+    ] = PPO()
+    warm_start: Annotated[Annotated[Imitation, Field(discriminator="name")] | None, BeforeValidator(_warm_start)] = None
     lora: Annotated[Lora | None, switchable(Lora)] = Lora()
-    updates: PositiveInt = 50
+    updates: PositiveInt | None = None
     save_every: PositiveInt = 10
     keep_checkpoints: PositiveInt = 2
     activation_checkpointing: bool = False
     report_to: list[str] = []
 
+    @property
+    def imitation(self) -> Imitation | None:
+        return self.algorithm if isinstance(self.algorithm, Imitation) else self.warm_start
+
     @model_validator(mode="after")
     def _complete(self) -> "Recipe":
-        check_batch(self.algorithm, self.rollout)
-        rate = learning_rate(self.algorithm, adapter=self.lora is not None)
-        return self.model_copy(update={"algorithm": self.algorithm.model_copy(update={"learning_rate": rate})})
+        filled: dict[str, Any] = {}
+        if not isinstance(self.algorithm, Imitation):
+            check_batch(self.algorithm, self.rollout)
+            filled["updates"] = self.updates or DEFAULT_UPDATES
+        elif self.warm_start:
+            raise UsageError(
+                f"A warm start comes before reinforcement learning, but the algorithm is {self.algorithm.name}."
+            )
+        if self.imitation and self.rollout.thinking:
+            raise UsageError("Imitation has no thoughts to learn from, so it needs rollout.thinking=0.")
+        check_samples(self.eval)
+        for key in ("algorithm", "warm_start"):
+            if method := getattr(self, key):
+                filled[key] = method.model_copy(update={"learning_rate": learning_rate(method, self.lora is not None)})
+        # Past the freezing, since pydantic wants this very object back.
+        vars(self).update(filled)
+        return self
 
 
-def learning_rate(algorithm: Algorithm, adapter: bool) -> float:
+def learning_rate(algorithm: Algorithm | Imitation, adapter: bool) -> float:
     """The one given, or else the default: lower for PPO's two steps an update, and far lower for a whole model."""
     if algorithm.learning_rate is not None:
         return algorithm.learning_rate
-    with_adapter, without = (4e-4, 2e-5) if isinstance(algorithm, PPO) else (6e-4, 3e-5)
-    return with_adapter if adapter else without
+    rates = (
+        (1e-3, 5e-5)
+        if isinstance(algorithm, Imitation)
+        else (4e-4, 2e-5)
+        if isinstance(algorithm, PPO)
+        else (6e-4, 3e-5)
+    )
+    return rates[0 if adapter else 1]
+
+
+def check_samples(options: Eval) -> None:
+    if options.samples > 1 and not options.temperature:
+        raise UsageError("eval.samples would repeat one greedy episode. Set eval.temperature too, such as 0.7.")
 
 
 def check_batch(algorithm: Algorithm, rollout: Rollout) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 
 from ruamel.yaml import YAML, YAMLError
 
+from agentrl.recipe_paths import absolute, absolute_options
 from agentrl_envs import UsageError
 from agentrl_envs.errors import suggest
 
@@ -19,7 +20,9 @@ MAX_BYTES = 1_000_000
 MAX_VALUES = 100_000
 MAX_DEPTH = 32
 # `env: shop` is short for `env: {id: shop}`.
-_SHORTHANDS = {"env": "id", "algorithm": "name"}
+_SHORTHANDS = {"env": "id", "algorithm": "name", "warm_start": "name"}
+# On the command line these are text, although a template's braces and colons would mean something in YAML.
+_TEXT_KEYS = {"env.prompt", "env.system", "env.grader.rubric"}
 
 
 def shipped_recipes() -> dict[str, Path]:
@@ -47,10 +50,12 @@ def read_recipe(recipe: str | Path | Mapping[str, Any]) -> Settings:
     return _complete(settings, path.parent)
 
 
-def override(settings: Settings, assignments: Iterable[str], keywords: Mapping[str, Any]) -> Settings:
+def override(
+    settings: Settings, assignments: Iterable[str], keywords: Mapping[str, Any], model_is_local: bool = True
+) -> Settings:
     """Apply `KEY=VALUE` strings, whose keys may be dotted, and then nested keywords."""
     changes = [*map(_parse_assignment, assignments), dict(keywords)]
-    return apply(settings, [_complete(change, Path.cwd()) for change in changes])
+    return apply(settings, [_complete(change, Path.cwd(), model_is_local) for change in changes])
 
 
 def apply(settings: Settings, changes: Sequence[Settings]) -> Settings:
@@ -105,7 +110,8 @@ def flatten(settings: Settings, prefix: str = "") -> Settings:
 
 def _parse_assignment(assignment: str) -> Settings:
     key, text = _split(assignment)
-    return _nested(key, _parse(text, f"'{assignment}'"))
+    is_text = key in _TEXT_KEYS and not re.fullmatch(r"""\[\s*\{.*\]|"[^"]*"|'[^']*'|null""", text, re.DOTALL)
+    return _nested(key, text if is_text else _parse(text, f"'{assignment}'"))
 
 
 def _split(assignment: str) -> tuple[str, str]:
@@ -121,25 +127,23 @@ def _nested(key: str, value: Any) -> Settings:
     return value
 
 
-def _complete(settings: Settings, folder: Path) -> Settings:
+def _complete(settings: Settings, folder: Path, model_is_local: bool = True) -> Settings:
     """Spell out shorthands, and make paths absolute, so that settings from different places can be merged."""
     _check_size(settings)
     for section, key in _SHORTHANDS.items():
         if isinstance(settings.get(section), str):
             settings[section] = {key: settings[section]}
-    if isinstance(model := settings.get("model"), str | Path):
+    if isinstance(settings.get("env"), list):
+        settings["env"] = {"id": "mix", "envs": settings["env"]}
+    if model_is_local and isinstance(model := settings.get("model"), str | Path):
         path = folder / Path(model).expanduser()
         is_path = path.exists() or isinstance(model, Path) or model.startswith((".", "~"))
         settings["model"] = str(path.resolve()) if is_path else model
     if isinstance(env := settings.get("env"), dict):
-        settings["env"] = {key: _absolute(str(key), value, folder) for key, value in env.items()}
-    algorithm = settings.get("algorithm")
-    if (
-        isinstance(algorithm, dict)
-        and isinstance(expert := algorithm.get("expert"), str | Path)
-        and expert != "scripted"
-    ):
-        settings["algorithm"] = {**algorithm, "expert": _absolute("path", expert, folder)}
+        settings["env"] = absolute_options(env, folder)
+    for section, key in (("algorithm", "expert"), ("algorithm", "path"), ("warm_start", "path")):
+        if isinstance(given := settings.get(section), dict) and given.get(key, "scripted") != "scripted":
+            settings[section] = {**given, key: absolute("path", given[key], folder)}
     if isinstance(sweep := settings.get("sweep"), dict):
         settings["sweep"] = [
             [
@@ -149,17 +153,6 @@ def _complete(settings: Settings, folder: Path) -> Settings:
             for key, values in sweep.items()
         ]
     return settings
-
-
-def _absolute(key: str, value: Any, folder: Path) -> Any:
-    if not isinstance(value, str | Path):
-        return value
-    code = re.fullmatch(r"(\S.*\.py)(:\w+)?", str(value))
-    if code and (code[2] or (folder / code[1]).is_file()):
-        return f"{(folder / Path(code[1]).expanduser()).resolve()}{code[2] or ''}"
-    if isinstance(value, Path) or ((key == "path" or key.endswith("_path")) and "://" not in value):
-        return str((folder / Path(value).expanduser()).resolve())
-    return value
 
 
 def _check_size(settings: Settings) -> None:

@@ -1,12 +1,17 @@
 """Scores of episodes."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
-from agentrl.core.statistics import wilson_interval
-from agentrl.episodes import Episode, Split
+from agentrl.core import statistics
+from agentrl.episodes import Episode
 from agentrl_envs import UsageError
+from agentrl_envs.splits import Split
+
+Transcript = dict[str, Any]
+"""An episode as it is stored."""
 
 
 def summarise(played: Sequence[Episode]) -> dict[str, Any]:
@@ -25,20 +30,97 @@ def summarise(played: Sequence[Episode]) -> dict[str, Any]:
     }
 
 
+def update_metrics(played: Sequence[Episode]) -> dict[str, Any]:
+    """Flat, as trackers want them: `reward/PART` for each grader, and `env/NAME/KEY` for a mixture."""
+    metrics = summarise(played) | {f"reward/{name}": mean for name, mean in _reward_parts(played).items()}
+    for name, episodes in _by_env(played).items():
+        metrics |= {f"env/{name}/{key}": value for key, value in summarise(episodes).items()}
+    return metrics
+
+
 def score(played: Sequence[Episode], split: Split, grammar: bool) -> dict[str, Any]:
     """The result of an evaluation, as `eval --json` prints it."""
-    failures = [episode.failure for episode in played if episode.failure]
-    if len(failures) == len(played):
-        raise UsageError(f"The environment failed in every episode: {failures[0]}")
-    summary = summarise(played)
-    successes = sum(episode.success for episode in played if not episode.failure)
-    return summary | {
-        "ci95": list(wilson_interval(successes, summary["episodes"])),
-        "out_of_context": sum(episode.out_of_context for episode in played),
-        "first_failure": failures[0] if failures else None,
-        "split": split,
-        "grammar": grammar,
+    if all(episode.failure for episode in played):
+        raise UsageError(f"Every episode failed: {played[0].failure}")
+    by_env = {name: _score(episodes) for name, episodes in _by_env(played).items()}
+    return _score(played) | {"split": split, "grammar": grammar} | ({"by_env": by_env} if by_env else {})
+
+
+def compare_paired(first: Sequence[Transcript], second: Sequence[Transcript]) -> dict[str, Any] | None:
+    """How much better `first` is on the tasks that both finished. None if there are none."""
+    ours, theirs = _task_means(first), _task_means(second)
+    differences = [
+        (ours[task][0] - theirs[task][0], ours[task][1] - theirs[task][1]) for task in ours if task in theirs
+    ]
+    if not differences:
+        return None
+    successes, returns = zip(*differences, strict=True)
+    wins, losses = sum(each > 0 for each in successes), sum(each < 0 for each in successes)
+    return {
+        "tasks": len(differences),
+        "wins": wins,
+        "losses": losses,
+        "success_difference": fmean(successes),
+        "ci95": statistics.paired_interval(successes),
+        "p_value": statistics.sign_test(wins, losses),
+        "return_difference": fmean(returns),
+        "return_ci95": statistics.mean_interval(returns),
     }
+
+
+def _score(played: Sequence[Episode]) -> dict[str, Any]:
+    summary, episodes = summarise(played), [episode for episode in played if not episode.failure]
+    tries = defaultdict(list)
+    for episode in episodes:
+        tries[episode.task.seed].append(episode.success)
+    counts = [(len(each), sum(each)) for each in tries.values()]
+    most = max((samples for samples, _ in counts), default=0)
+    sizes = sorted({most, *(2**power for power in range(most.bit_length()))} - {0})
+    # Episodes of one task are alike, so only tasks count as evidence.
+    successes = sum(successes / samples for samples, successes in counts)
+    return summary | {
+        "success_rate": successes / len(counts) if counts else None,
+        "ci95": list(statistics.wilson_interval(successes, len(counts))) if counts else None,
+        "tasks": len(counts),
+        "pass_at_k": {str(k): fmean(statistics.pass_at_k(*each, k) for each in counts if each[0] >= k) for k in sizes},
+        "pass_hat_k": {
+            str(k): fmean(statistics.pass_hat_k(*each, k) for each in counts if each[0] >= k) for k in sizes
+        },
+        "reward_parts": _reward_parts(played),
+        "mean_tokens": _mean([each.tokens for each in episodes if each.tokens is not None]),
+        "mean_reply_tokens": _mean([each.reply_tokens for each in episodes if each.reply_tokens is not None]),
+        "cut_replies": sum(episode.cut_replies for episode in episodes),
+        "out_of_context": sum(episode.out_of_context for episode in played),
+        "first_failure": next((episode.failure for episode in played if episode.failure), None),
+    }
+
+
+def _reward_parts(played: Sequence[Episode]) -> dict[str, float]:
+    """An episode that was never graded has 0 of each part, but only beside others of its own environment."""
+    episodes = [episode for episode in played if not episode.failure]
+    users = defaultdict(set)
+    for episode in episodes:
+        for name in episode.reward_parts:
+            users[name].add(episode.env)
+    return {
+        name: fmean(episode.reward_parts.get(name, 0) for episode in episodes if episode.env in envs)
+        for name, envs in users.items()
+    }
+
+
+def _by_env(played: Sequence[Episode]) -> dict[str, list[Episode]]:
+    names = sorted({episode.env for episode in played if episode.env})
+    return {name: [episode for episode in played if episode.env == name] for name in names}
+
+
+def _task_means(transcripts: Sequence[Transcript]) -> dict[tuple[int, str], tuple[float, float]]:
+    """Success and return. A task is known by its prompt as well, in case its file was edited in between."""
+    outcomes = defaultdict(list)
+    for each in transcripts:
+        if not each["failure"]:
+            total = sum(turn["reward"] for turn in each["turns"])
+            outcomes[each["task"]["seed"], each["prompt"]].append((each["success"], total))
+    return {task: (fmean(s for s, _ in pairs), fmean(r for _, r in pairs)) for task, pairs in outcomes.items()}
 
 
 def _mean(values: Sequence[float]) -> float | None:

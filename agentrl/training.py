@@ -7,12 +7,15 @@ from typing import Any
 from agentrl.classic.environments import is_classic
 from agentrl.classic.preflight import check_recipe
 from agentrl.classic.recipe import ClassicRecipe
+from agentrl.demonstrations import Demonstration, read_chats
+from agentrl.policies import Expert
 from agentrl.preflight import check_env
-from agentrl.recipe import Env, Recipe
-from agentrl.recipe_files import Settings, merge, override, read_recipe
+from agentrl.recipe import Cloning, Env, Recipe
+from agentrl.recipe_files import Settings, flatten, merge, override, read_recipe
 from agentrl.runs.folder import Run, latest_run
 from agentrl.validation import validate
 from agentrl_envs import UsageError
+from agentrl_envs.splits import task_count
 
 # These change neither what is learned in an update nor how it is scored.
 FREE_ON_RESUME = {
@@ -26,6 +29,7 @@ FREE_ON_RESUME = {
     "token_budget",
     "activation_checkpointing",
     "report_to",
+    "rollout.concurrency",
 }
 
 
@@ -57,11 +61,11 @@ def train(
         from agentrl.classic import job as classic
 
         return classic.run_recipe(checked, task, folder, resume, numbered)
-    check_env(checked.env.factory())
+    chats = _check_inputs(checked)
 
     from agentrl.llm import job as llm
 
-    return llm.run_recipe(checked, folder, resume, numbered)
+    return llm.run_recipe(checked, chats, folder, resume, numbered)
 
 
 def dry_run(recipe: str | Path, *overrides: str) -> None:
@@ -73,11 +77,27 @@ def dry_run(recipe: str | Path, *overrides: str) -> None:
         from agentrl.classic import job as classic
 
         return classic.try_recipe(checked, task)
-    check_env(checked.env.factory())
+    chats = _check_inputs(checked)
 
-    from agentrl.llm import job as llm
+    from agentrl.llm.dry_run import try_recipe
 
-    llm.try_recipe(checked)
+    try_recipe(checked, chats)
+
+
+def _check_inputs(recipe: Recipe) -> list[Demonstration]:
+    """Tries the environment, and returns the chats to imitate, if there is a file of them."""
+    try:
+        recipe.env.model_dump(mode="json")
+    except ValueError:
+        raise UsageError("A recipe is saved with its run, so name a function in it as file.py:function.") from None
+    make_env = recipe.env.factory()
+    game = check_env(make_env)
+    task_count(make_env, recipe.eval.split)
+    if isinstance(recipe.imitation, Cloning) and recipe.imitation.path:
+        return read_chats(recipe.imitation, recipe, game)
+    if recipe.imitation:
+        check_env(make_env, policy=Expert())
+    return []
 
 
 def default_folder(recipe: str | Path | Mapping[str, Any]) -> Path:
@@ -89,6 +109,9 @@ def complete_recipe(settings: Settings) -> Recipe | ClassicRecipe:
     if "sweep" in settings:
         raise UsageError("This recipe describes several runs. Start it with agentrl sweep.")
     if "model" in settings:
+        if isinstance(algorithm := settings.get("algorithm"), dict) and "path" in algorithm:
+            # With no other task, a file of chats is scored on the last replies of its held-out chats.
+            settings = {"env": {"id": "tasks", "path": algorithm["path"], "prompt": "messages"}, **settings}
         return validate(Recipe, settings)
     if "env" in settings and not is_classic(validate(Env, settings["env"], "env").factory()):
         raise UsageError(f"'model' is required: {settings['env']['id']} is a text environment, for a language model.")
@@ -104,11 +127,9 @@ def resumed_recipe(run: Run, given: Settings) -> Recipe | ClassicRecipe:
     stored = run.settings()
     schema = Recipe if "model" in stored else ClassicRecipe
     before, after = validate(schema, stored), validate(schema, merge(stored, given))
-    for key, was in before:
-        if key not in FREE_ON_RESUME and was != (now := getattr(after, key)):
-            if hasattr(was, "model_dump") and hasattr(now, "model_dump"):
-                part = next(part for part in {**dict(was), **dict(now)} if dict(was).get(part) != dict(now).get(part))
-                key, was, now = f"{key}.{part}", dict(was).get(part), dict(now).get(part)
+    old, new = flatten(before.model_dump()), flatten(after.model_dump())
+    for key in old | new:
+        if key not in FREE_ON_RESUME and (was := old.get(key)) != (now := new.get(key)):
             raise UsageError(
                 f"The run has {key}={was}, and cannot go on with {now}. To continue it as it was: {run.resume_command}"
             )
@@ -116,6 +137,6 @@ def resumed_recipe(run: Run, given: Settings) -> Recipe | ClassicRecipe:
     if schema is ClassicRecipe:
         # The last round of play may have gone a little past the end.
         length, done = "env_steps", min(run.metrics[done - 1]["env_steps"], before.env_steps) if done else 0
-    if getattr(after, length) < done:
+    if (getattr(after, length) or done) < done:
         raise UsageError(f"The run has done {done} {length}, which is more than {length}={getattr(after, length)}.")
     return after

@@ -73,3 +73,17 @@ def test_a_dry_run_shows_an_episode_and_keeps_nothing(run, recipe):
         "<|im_start|>system\nthe system prompt<|im_end|>" in out and "Turn 1: reward" in out and "4 updates take" in out
     )
     assert list(Path().iterdir()) == [Path("tiny.yaml")]
+
+
+def test_play_takes_calls_as_people_type_them(run, monkeypatch):
+    typed = iter(["price(lamp)", 'price("nothing")', 'stock {"item": 1}', "/expert", "/expert"])
+    monkeypatch.setattr("builtins.input", lambda _: next(typed))
+    status, out, _ = run("play", "ppo-shop", "env.max_turns=4", "seed=3")
+    assert status == 0 and out.endswith("Solved: return 1\n")
+    for shown in ("price(item: string)", "Does its text have quotes?", "Error: no such item", "reward  0, invalid"):
+        assert shown in out
+
+
+def test_eval_against_another_policy(run):
+    status, out, _ = run("eval", "expert", "env=sokoban", "eval.episodes=20", "eval.samples=2", "--against", "random")
+    assert status == 0 and "pass^2 100.0%" in out and "worse on 0 of 20 tasks, unlikely to be chance" in out

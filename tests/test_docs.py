@@ -25,9 +25,11 @@ def test_the_example_environment_can_be_solved_and_trained_on(recipe):
     assert run.metrics[0]["episodes"] == 6
 
 
-@pytest.mark.parametrize("section", ["Recipe", "Rollout", "Eval", "Reinforce", "A2C", "PPO", "GRPO"])
+@pytest.mark.parametrize(
+    "section", ["Recipe", "Rollout", "Eval", "Reinforce", "A2C", "PPO", "GRPO", "Cloning", "DAgger"]
+)
 def test_every_key_is_documented(section):
-    tables = (DOCS / "recipes.md").read_text() + (DOCS / "algorithms.md").read_text()
+    tables = "".join((DOCS / f"{page}.md").read_text() for page in ("recipes", "algorithms", "imitation"))
     documented = set(re.findall(r"^\| `(?:algorithm\.)?(\w+)\.?`", tables, re.MULTILINE))
     assert getattr(schema, section).model_fields.keys() <= documented
 

@@ -69,7 +69,7 @@ def make_trainer(folder, env=None, model=None, peft_config=None, rollout=None, *
 def gradient(trainer):
     """The gradient of the first minibatch of the trainer's next update, and its metrics."""
     trainer.model.zero_grad()
-    metrics = trainer._accumulate_gradient(trainer.model, trainer._prepare_inputs(None)[0])
+    metrics = trainer.accumulate_gradient(trainer.model, *trainer._prepare_inputs(None)[0])
     return {name: each.grad for name, each in trainer.model.named_parameters() if each.grad is not None}, metrics
 
 

@@ -12,8 +12,8 @@ from pydantic import (
     model_validator,
 )
 
-from agentrl.episodes import SPLIT_SIZE
-from agentrl.recipe import Env, Eval, Fraction, Section, Seed, named, switchable
+from agentrl.recipe import Env, Fraction, Scoring, Section, Seed, named, switchable
+from agentrl_envs.splits import SPLIT_SIZE
 
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
 Envs = Annotated[int, Field(ge=1, le=4_096)]
@@ -199,7 +199,7 @@ class Validation(Section):
     episodes: int = Field(50, ge=1, le=SPLIT_SIZE)
 
 
-class ClassicEval(Eval):
+class ClassicEval(Scoring):
     episodes: int = Field(100, ge=1, le=SPLIT_SIZE)
 
 

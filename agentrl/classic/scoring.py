@@ -13,10 +13,11 @@ from agentrl.classic.arena import Act, Arena, Episode
 from agentrl.classic.environments import Task
 from agentrl.classic.recipe import ClassicSetting
 from agentrl.core.statistics import mean_interval, wilson_interval
-from agentrl.episodes import Split, scoring_tasks
+from agentrl.episodes import scoring_tasks
 from agentrl_envs.control import time_limit
 from agentrl_envs.experts import expert_for
 from agentrl_envs.planning import transition_table
+from agentrl_envs.splits import Split
 
 AT_ONCE, PIXELS_AT_ONCE = 100, 16
 FIRST_LOOK = 10

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from agentrl.llm import processes
 from agentrl.llm.credit import Credit, Trajectory
 from agentrl.llm.network import Network
 from agentrl.llm.trace import Trace
@@ -47,6 +48,13 @@ class MicroBatch:
     states: Tensor
     targets: Tensor
     reference_log_probs: Tensor | None = None
+
+
+def micro_batches(samples: list[Sample], network: Network, token_budget: int, with_forced: bool) -> list[MicroBatch]:
+    runs = list(split_by_budget(samples, token_budget, network.uses_trie))
+    # Every process must take part in the same number of forward and backward passes.
+    runs += [[]] * (max(processes.from_all(len(runs))) - len(runs))
+    return [pack(run, network, with_forced) for run in runs]
 
 
 def split_by_budget(samples: list[Sample], token_budget: int, shared: bool) -> Iterator[list[Sample]]:

@@ -4,11 +4,12 @@ import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from jinja2 import TemplateError
 
-from agentrl.episodes import Message
-from agentrl_envs.calls import CLOSE, OPEN
+from agentrl_envs import UsageError
+from agentrl_envs.calls import CLOSE, OPEN, Message
 
 PROBE_VALUE = "probe_value"
 _NAME, _ARGUMENTS = "probe_name", {"probe_key": PROBE_VALUE}
@@ -46,6 +47,13 @@ class CallFormat:
             return None
         two = match(2)
         return cls(one[1], one[2], one[3], two[3] if two else None)
+
+    def write(self, calls: list[tuple[str, Any]]) -> str:
+        """The reply that makes calls with these names and arguments."""
+        if len(calls) > 1 and self.between is None:
+            raise UsageError("A demonstration makes several calls in one reply, but this model's format has only one.")
+        bodies = (name + self.middle + json.dumps(arguments, ensure_ascii=False) for name, arguments in calls)
+        return self.opening + (self.between or "").join(bodies) + self.closing
 
     def to_action(self, reply: str) -> str:
         """The reply in the form that environments read. What cannot be translated is left for them to refuse."""

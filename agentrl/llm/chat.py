@@ -10,9 +10,9 @@ from typing import Any
 
 from jinja2 import TemplateError
 
-from agentrl.episodes import Message
 from agentrl.llm.call_format import PROBE_ID, PROBE_VALUE, CallFormat, probe_message
 from agentrl_envs import UsageError
+from agentrl_envs.calls import OPEN, Message, parse_calls
 
 _PLAIN_TEMPLATE = (
     "{%- for message in messages -%}{{- message.role ~ ':\n' ~ message.content ~ eos_token ~ '\n' -}}{%- endfor -%}"
@@ -23,6 +23,11 @@ _PROSE = {"role": "assistant", "content": PROBE_VALUE}
 # Put inside a control token's spelling in outside text. The two halves are encoded apart, so they stay text.
 _CUT = "cut7f3a9c1e5b"
 _END_OF_THOUGHT = "</think>"
+
+
+def stop_ids_of(model: Any) -> list[int]:
+    eos = model.generation_config.eos_token_id
+    return [eos] if isinstance(eos, int) else eos or []
 
 
 class ChatFormat:
@@ -63,6 +68,17 @@ class ChatFormat:
     def continuation(self, messages: list[Message]) -> list[int]:
         """The ids from after a reply's end-of-turn token to where the next reply begins."""
         return self._encode_messages(json.dumps([messages, []]), False)
+
+    def reply(self, action: str, has_tools: bool) -> list[int]:
+        """The ids with which the model would say an action, up to and including its end of turn."""
+        calls = parse_calls(action) if has_tools else []
+        if not calls or any(call.error for call in calls):
+            return [*self.encode(self._defuse(action)), self.end_of_turn]
+        written = [(self._defuse(call.name), self._defuse(call.arguments)) for call in calls]
+        return [
+            *self.encode(self._defuse(action.partition(OPEN)[0]) + self.call_format.write(written)),
+            self.end_of_turn,
+        ]
 
     def encode(self, text: str) -> list[int]:
         return [token for piece in text.split(_CUT) for token in self.tokenizer.encode(piece, add_special_tokens=False)]

@@ -36,9 +36,13 @@ class AtomicCheckpoints(Trainer):
             self._staging = False
         self.accelerator.wait_for_everyone()
         if self.args.should_save:
+            self.save_extras(folder / _STAGING / name)
             publish(folder / _STAGING / name, folder / name)
             (folder / _STAGING).rmdir()
             rotate_checkpoints(str(folder), self.args.save_total_limit, use_mtime=False)
+
+    def save_extras(self, folder: Path) -> None:
+        """Add to a checkpoint what else a resume needs."""
 
     def _save(self, output_dir: str | None = None, state_dict: dict[str, Any] | None = None) -> None:
         """A plain adapter or model and its tokenizer, with the value head in a file of its own."""
@@ -57,7 +61,7 @@ class AtomicCheckpoints(Trainer):
 
     def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
         super()._load_from_checkpoint(resume_from_checkpoint, model)
-        if self.model.value_head:
+        if getattr(self.model, "value_head", None):
             self.model.value_head.load_state_dict(load_file(Path(resume_from_checkpoint, VALUE_HEAD)))
 
     def _init_training_state(self, max_steps: int, *args: Any) -> tuple[int, int]:

@@ -7,7 +7,7 @@ from transformers import TrainingArguments
 from trl import GRPOConfig
 
 from agentrl.llm.hardware import pick_device
-from agentrl.recipe import Algorithm, Dtype, Rollout, check_batch
+from agentrl.recipe import DEFAULT_UPDATES, Algorithm, Dtype, Rollout, check_batch
 from agentrl.validation import validate
 from agentrl_envs import UsageError
 
@@ -51,7 +51,7 @@ class AgentConfig(GRPOConfig):
     token_budget: int = 1024
     learning_rate: float | None = None
     """Overrides `algorithm.learning_rate`."""
-    max_steps: int = 50
+    max_steps: int = DEFAULT_UPDATES
     lr_scheduler_type: str = "inverse_sqrt"
     logging_steps: float = 1
     save_steps: float = 10

@@ -70,7 +70,8 @@ class FlatDecoder:
 
     def step(self, traces: Sequence[Trace]) -> tuple[dict[Trace, int], Tensor]:
         device = self._network.device
-        if not self._fed or min(len(trace.ids) - self._fed[trace] for trace in traces) > self.FAR_BEHIND:
+        returned = any(trace not in self._fed for trace in traces)
+        if returned or min(len(trace.ids) - self._fed[trace] for trace in traces) > self.FAR_BEHIND:
             self._fed, self._cache = {trace: len(trace.ids) for trace in traces}, None
             width = max(self._fed.values())
             rows = [[0] * (width - len(trace.ids)) + trace.ids for trace in traces]

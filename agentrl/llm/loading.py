@@ -29,6 +29,16 @@ def load_model(name: str, dtype: torch.dtype, **options: Any) -> Any:
         return PeftModel.from_pretrained(load_model(_base_of(name), dtype, **options), name, is_trainable=True)
 
 
+def trainable_model(model: Any, peft_config: Any, dtype: torch.dtype, **options: Any) -> tuple[Any, bool]:
+    """A model or its name as the model to train, and whether only an adapter will be."""
+    adapted = bool(peft_config) or (is_adapter(model) if isinstance(model, str) else isinstance(model, PeftModel))
+    # Small steps vanish in bfloat16, so weights that train stay in float32 and only compute in `dtype`.
+    stored = dtype if adapted else torch.float32
+    if isinstance(model, str):
+        return load_model(model, stored, **options), adapted
+    return model.float() if stored == torch.float32 else model, adapted
+
+
 def load_tokenizer(name: str) -> Any:
     with _explained(name):
         adapter_only = is_adapter(name) and not has_file(name, "tokenizer_config.json")

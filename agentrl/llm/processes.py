@@ -1,7 +1,7 @@
 """Sharing work between the processes that accelerate starts. With one process, all of this is the identity."""
 
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from torch import distributed
 
@@ -12,6 +12,10 @@ def rank_and_size() -> tuple[int, int]:
     return (distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else (0, 1)
 
 
+def is_main() -> bool:
+    return rank_and_size()[0] == 0
+
+
 def from_all(item: Item) -> list[Item]:
     """Every process's item, by rank."""
     if not distributed.is_initialized():
@@ -19,6 +23,12 @@ def from_all(item: Item) -> list[Item]:
     items = [item] * distributed.get_world_size()
     distributed.all_gather_object(items, item)
     return items
+
+
+def total(*records: Any) -> dict[str, Any]:
+    """The sum under each key, over the records of all processes."""
+    sums = from_all({key: sum(record[key] for record in records) for key in records[0]})
+    return {key: sum(each[key] for each in sums) for key in sums[0]}
 
 
 def own_indices(count: int, group: int = 1) -> list[int]:

@@ -1,13 +1,14 @@
 """A language model as the policy of many multi-turn episodes at once."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 
-from agentrl.episodes import Episode, Game, Task, play
-from agentrl.llm.chat import ChatFormat
+from agentrl.episodes import Episode, Game, Task, await_any, play
+from agentrl.llm.chat import ChatFormat, stop_ids_of
 from agentrl.llm.decoders import FlatDecoder, TrieDecoder
 from agentrl.llm.distribution import draw, token_log_probs
 from agentrl.llm.grammar import Grammars
@@ -35,11 +36,10 @@ class Sampler:
 
     def __init__(self, network: Network, tokenizer: object, rollout: Rollout, token_budget: int) -> None:
         self.network, self.rollout, self._token_budget = network, rollout, token_budget
-        eos = network.model.generation_config.eos_token_id
-        self.chat = ChatFormat(tokenizer, [eos] if isinstance(eos, int) else eos or [], rollout.thinking > 0)
+        self.chat = ChatFormat(tokenizer, stop_ids_of(network.model), rollout.thinking > 0)
         self._grammars = Grammars(self.chat, network.vocabulary_size) if rollout.grammar else None
         limits = (rollout.max_context, getattr(network.config, "max_position_embeddings", None))
-        self._context = min(filter(None, limits), default=2**31)
+        self.context = min(filter(None, limits), default=2**31)
         thought = rollout.thinking + len(self.chat.encode("</think>\n\n")) if rollout.thinking else 0
         self._longest_reply = thought + rollout.max_tokens + 1
         self._temperature = rollout.temperature
@@ -51,15 +51,16 @@ class Sampler:
         """Play the tasks. A temperature of 0 is greedy."""
         self._temperature, self._traces = temperature, []
         self.network.model.eval()
-        return play(make_env, self, tasks, self.rollout.max_turns, self.rollout.at_once), self._traces
+        rollout = self.rollout
+        return play(make_env, self, tasks, rollout.max_turns, rollout.at_once, rollout.concurrency), self._traces
 
     def check(self, game: Game) -> None:
         """Refuse an environment whose prompt or actions this model cannot work with."""
         length = len(self.chat.opening(game.unread, game.tools))
-        if length + self._longest_reply > self._context:
+        if length + self._longest_reply > self.context:
             raise UsageError(
                 f"A prompt of {length} tokens and a reply of up to {self._longest_reply} do not fit in a context of "
-                f"{self._context}. Shorten the prompt, lower rollout.max_tokens or raise rollout.max_context."
+                f"{self.context}. Shorten the prompt, lower rollout.max_tokens or raise rollout.max_context."
             )
         for reply in game.legal_replies or ():
             if len(self.chat.encode(reply)) >= self.rollout.max_tokens:
@@ -67,29 +68,39 @@ class Sampler:
         if self._grammars:
             self._grammars.matcher(game)
 
-    def replies(self, games: Sequence[Game]) -> Iterator[tuple[Game, str]]:
+    def play(self, games: Sequence[Game]) -> None:
         decoder = (TrieDecoder if self.network.uses_trie else FlatDecoder)(self.network, self._token_budget)
         seats = {trace: _Seat(game, trace, game.episode.task.random()) for game in games for trace in [Trace()]}
         self._traces += seats
         moved = list(seats.values())
         while True:
             for seat in moved:
-                yield from self._advance(seat)
-            waiting = [trace for trace, seat in seats.items() if not seat.game.over]
+                self._advance(seat)
+            away = [seat for seat in seats.values() if not seat.writer and (seat.game.busy or not seat.game.over)]
+            # Flat rows are all computed afresh when one comes back, so they come back together.
+            if self.network.uses_trie or not any(seat.writer for seat in seats.values()):
+                for seat in away:
+                    self._advance(seat)
+            waiting, moved = [trace for trace, seat in seats.items() if seat.writer], []
             if not waiting:
-                break
+                if not away:
+                    break
+                await_any([seat.game for seat in away])
+                continue
             with torch.inference_mode():
                 rows, logits = decoder.step(waiting)
                 moved = [seats[trace] for trace in rows]
                 if moved:
                     self._choose(moved, list(rows.values()), logits)
+        for seat in seats.values():
+            seat.game.episode.tokens, seat.game.episode.cut_replies = len(seat.trace.ids), seat.trace.cut_replies
         if self.network.value_head:
             self._read_values(decoder, [seat for seat in seats.values() if seat.game.episode.turns])
 
-    def _advance(self, seat: _Seat) -> Iterator[tuple[Game, str]]:
-        """Write on, through as many turns as it takes, until the model has a choice or the game is over."""
+    def _advance(self, seat: _Seat) -> None:
+        """Write on, through as many turns as it takes, until the model has a choice or the game is busy or over."""
         game = seat.game
-        while not game.over:
+        while not game.busy and not game.over:
             if seat.writer is None:
                 if not self._show(seat, self._longest_reply):
                     return game.truncate()
@@ -100,13 +111,15 @@ class Sampler:
                 return
             except StopIteration as finished:
                 seat.writer, text = None, finished.value
-            yield game, self.chat.call_format.to_action(text) if game.tools else text
+            written = len(seat.trace.ids) - seat.trace.reply_starts[-1]
+            game.episode.reply_tokens = (game.episode.reply_tokens or 0) + written
+            game.start(partial(game.step, self.chat.call_format.to_action(text) if game.tools else text))
 
     def _show(self, seat: _Seat, room: int) -> bool:
         """Append the unread messages, unless that would leave less than `room` tokens of context."""
         game, trace = seat.game, seat.trace
         ids = self.chat.continuation(game.unread) if trace.ids else self.chat.opening(game.unread, game.tools)
-        fits = len(trace.ids) + len(ids) + room <= self._context
+        fits = len(trace.ids) + len(ids) + room <= self.context
         if fits:
             trace.ids += ids
         return fits

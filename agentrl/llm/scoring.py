@@ -6,7 +6,7 @@ import torch
 from accelerate import PartialState
 from peft import PeftModel
 
-from agentrl.episodes import Episode, scoring_tasks
+from agentrl.episodes import Episode, scoring_tasks_of
 from agentrl.llm import processes
 from agentrl.llm.hardware import pick_device, pick_dtype
 from agentrl.llm.loading import load_model, load_tokenizer
@@ -17,21 +17,22 @@ from agentrl.scores import score
 from agentrl_envs.registry import EnvFactory
 
 
-def load_sampler(name: str, setting: Setting) -> Sampler:
+def load_sampler(name: str, setting: Setting, tokenizer: Any = None) -> Sampler:
     device = PartialState(cpu=pick_device(setting.device) == "cpu").device
     dtype = pick_dtype(setting.dtype, device.type)
     model = load_model(name, dtype)
     # Merging in bfloat16 would round away part of what was learned.
     if isinstance(model, PeftModel) and dtype == torch.float32:
         model = model.merge_and_unload()
-    return Sampler(Network(model.to(device)), load_tokenizer(name), setting.rollout, setting.token_budget)
+    tokenizer = load_tokenizer(name) if tokenizer is None else tokenizer
+    return Sampler(Network(model.to(device)), tokenizer, setting.rollout, setting.token_budget)
 
 
 def score_held_out(
     sampler: Sampler, make_env: EnvFactory, settings: Eval, seed: int
 ) -> tuple[dict[str, Any], list[Episode]]:
     """The processes share the tasks, and each gets the score and all the episodes."""
-    tasks = scoring_tasks(settings.split, settings.episodes, seed)
+    tasks = scoring_tasks_of(make_env, settings, seed)
     own = processes.own_indices(len(tasks))
     episodes, _ = sampler.sample(make_env, [tasks[index] for index in own], settings.temperature)
     episodes = processes.collect(own, episodes)

@@ -4,36 +4,34 @@ import copy
 import time
 from collections import Counter
 from contextlib import nullcontext
-from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from datasets import Dataset
 from peft import PeftModel
 from torch import Tensor
-from torch.utils.data import DataLoader
 from trl import GRPOTrainer
 from trl.trainer.utils import use_adapter
 
 from agentrl.core.statistics import explained_variance
 from agentrl.episodes import Episode, training_tasks
 from agentrl.llm import processes
-from agentrl.llm.batches import MicroBatch, Sample, pack, split_by_budget
-from agentrl.llm.checkpoints import AtomicCheckpoints
+from agentrl.llm.batches import MicroBatch, Sample, micro_batches
 from agentrl.llm.config import AgentConfig
 from agentrl.llm.credit import assign_credit, trajectory_of
 from agentrl.llm.hardware import pick_dtype
-from agentrl.llm.loading import is_adapter, load_model, load_tokenizer
+from agentrl.llm.loading import load_tokenizer, trainable_model
 from agentrl.llm.network import Network, ValueHead
 from agentrl.llm.objective import Counts, choice_log_probs, objective
 from agentrl.llm.sampler import Sampler
 from agentrl.llm.scoring import score_held_out
+from agentrl.llm.trie_trainer import TrieTrainer
 from agentrl.preflight import check_env
 from agentrl.recipe import ActorCritic, Clipped, Eval, learning_rate
-from agentrl.scores import summarise
+from agentrl.scores import update_metrics
 from agentrl.validation import validate
 from agentrl_envs import UsageError, env_factory
 from agentrl_envs.registry import EnvFactory
@@ -44,15 +42,14 @@ PATIENCE = 3
 MAX_LOG_PROB_GAP = 0.25
 
 
-@dataclass(frozen=True)
-class Minibatch:
+class Minibatch(NamedTuple):
     """What one optimiser step learns from: this process's micro-batches, and the counts of all processes."""
 
     micro_batches: list[MicroBatch]
     counts: Counts
 
 
-class AgentTrainer(AtomicCheckpoints, GRPOTrainer):
+class AgentTrainer(TrieTrainer, GRPOTrainer):
     """Trains `model` on `env`: an `env.id`, or a function (such as a class) that makes a new environment.
 
     One Trainer step is one update: a rollout, then every epoch and minibatch on it. Without `peft_config` a plain model
@@ -77,15 +74,9 @@ class AgentTrainer(AtomicCheckpoints, GRPOTrainer):
         first_game = check_env(self.make_env)
         dtype = pick_dtype(args.dtype, args.device.type)
         tokenizer = processing_class or load_tokenizer(model if isinstance(model, str) else model.name_or_path)
-        adapted = peft_config or (is_adapter(model) if isinstance(model, str) else isinstance(model, PeftModel))
-        # Small steps vanish in bfloat16, so weights that train stay in float32 and only compute in `dtype`.
-        stored = dtype if adapted else torch.float32
-        if isinstance(model, str):
-            model = load_model(model, stored, **args.model_init_kwargs or {})
-        elif stored == torch.float32:
-            model.float()
+        model, adapted = trainable_model(model, peft_config, dtype, **args.model_init_kwargs or {})
         if args.learning_rate is None:
-            args.learning_rate = learning_rate(args.algorithm, adapter=bool(adapted))
+            args.learning_rate = learning_rate(args.algorithm, adapter=adapted)
         # TRL keeps an adapter's starting point. A whole model it would load again by name, which may be another one.
         args.beta = args.algorithm.kl_weight if adapted else 0.0
         start = copy.deepcopy(model) if args.algorithm.kl_weight and not adapted else None
@@ -111,7 +102,6 @@ class AgentTrainer(AtomicCheckpoints, GRPOTrainer):
         """The last update's, from all processes."""
         self.problem: str | None = None
         """Why training stopped early, if it did."""
-        self._update_metrics: dict[str, Any] = {}
         self._bad_updates = 0
 
     def train(self, *args: Any, **kwargs: Any) -> Any:
@@ -136,7 +126,7 @@ class AgentTrainer(AtomicCheckpoints, GRPOTrainer):
         for index in (index for _ in range(epochs) for index in random.permutation(len(minibatches))):
             if history:
                 self._step_optimizer(model)
-            history.append(self._accumulate_gradient(model, minibatches[index]))
+            history.append(self.accumulate_gradient(model, *minibatches[index]))
             if not steps and history[0]["log_prob_gap"] > MAX_LOG_PROB_GAP:
                 model.zero_grad()
                 raise UsageError(
@@ -151,7 +141,7 @@ class AgentTrainer(AtomicCheckpoints, GRPOTrainer):
         # The last gradient is left in place: the Trainer clips it and takes that step itself.
 
         means = {key: fmean(record[key] for record in history) for key in history[0]} if history else {}
-        self._update_metrics |= means | {
+        self.update_metrics |= means | {
             # Only before the first step are the sampled and the trained policy meant to be the same.
             "log_prob_gap": history[0]["log_prob_gap"] if history else None,
             "optimizer_steps": steps,
@@ -188,23 +178,17 @@ class AgentTrainer(AtomicCheckpoints, GRPOTrainer):
             computed_tokens=sum(batch.inputs["input_ids"].numel() for batch in batches),
             cut_replies=sum(trace.cut_replies for trace in traces),
         )
-        self._update_metrics = summarise(self.episodes) | _sum(processes.from_all(tokens))
-        self._update_metrics["reward_scale"] = reward_scale
+        self.update_metrics = update_metrics(self.episodes) | processes.total(tokens)
+        self.update_metrics["reward_scale"] = reward_scale
         if self.network.value_head:
             values = torch.tensor([step.value for trajectory in trajectories for step in trajectory.steps])
             targets = torch.tensor([target for credit in credits for target in credit.targets])
-            self._update_metrics["explained_variance"] = explained_variance(values, targets)
+            self.update_metrics["explained_variance"] = explained_variance(values, targets)
         return minibatches
 
-    def compute_loss(
-        self, model: Any, inputs: tuple[MicroBatch, Counts], return_outputs: bool = False, **_: Any
-    ) -> Any:
-        batch, counts = inputs
+    def shares(self, model: Any, batch: MicroBatch, counts: Counts) -> dict[str, Tensor]:
         output = self.network.run(batch.inputs, batch.positions, model)
-        shares = objective(output, batch, counts, self.args.algorithm, self.args.rollout.temperature)
-        # Gradients are averaged over processes, but each share is already divided by the count of all of them.
-        loss = shares["loss"] * self.accelerator.num_processes
-        return (loss, shares) if return_outputs else loss
+        return objective(output, batch, counts, self.args.algorithm, self.args.rollout.temperature)
 
     def _reward_scale(self) -> float:
         """The largest return so far, in size.
@@ -218,10 +202,7 @@ class AgentTrainer(AtomicCheckpoints, GRPOTrainer):
         return max([earlier, *(abs(episode.total_reward) for episode in self.episodes if not episode.failure)])
 
     def _pack(self, samples: list[Sample]) -> Minibatch:
-        runs = list(split_by_budget(samples, self.args.token_budget, self.network.uses_trie))
-        # Every process must take part in the same number of forward and backward passes.
-        runs += [[]] * (max(processes.from_all(len(runs))) - len(runs))
-        batches = [pack(run, self.network, self.args.algorithm.format_weight > 0) for run in runs]
+        batches = micro_batches(samples, self.network, self.args.token_budget, self.args.algorithm.format_weight > 0)
         if self.args.algorithm.kl_weight:
             for batch in batches:
                 batch.reference_log_probs = self._reference_log_probs(batch)
@@ -230,7 +211,7 @@ class AgentTrainer(AtomicCheckpoints, GRPOTrainer):
             forced=sum(len(batch.forced_rows) for batch in batches),
             states=sum(len(batch.states) for batch in batches),
         )
-        return Minibatch(batches, Counts(**_sum(processes.from_all(counts))))
+        return Minibatch(batches, Counts(**processes.total(counts)))
 
     @torch.no_grad()
     def _reference_log_probs(self, batch: MicroBatch) -> Tensor:
@@ -238,17 +219,6 @@ class AgentTrainer(AtomicCheckpoints, GRPOTrainer):
         with use_adapter(self.model, "ref" if "ref" in self.model.peft_config else None) if adapted else nullcontext():
             logits = (self.reference or self.network).run(batch.inputs, batch.positions[: len(batch.allowed)]).logits
         return choice_log_probs(logits, batch, self.args.rollout.temperature)[0]
-
-    def _accumulate_gradient(self, model: Any, minibatch: Minibatch) -> dict[str, float]:
-        if self.args.activation_checkpointing:
-            self.network.allow_checkpointing()
-        shares = []
-        for batch in minibatch.micro_batches:
-            with nullcontext() if batch is minibatch.micro_batches[-1] else self.accelerator.no_sync(model):
-                loss, share = self.compute_loss(model, (batch, minibatch.counts), return_outputs=True)
-                self.accelerator.backward(loss)
-            shares.append({key: value.item() for key, value in share.items()})
-        return _sum(processes.from_all(_sum(shares)))
 
     def _gradient_is_finite(self, loss: float) -> bool:
         gradients = [parameter.grad for parameter in self.model.parameters() if parameter.grad is not None]
@@ -275,11 +245,6 @@ class AgentTrainer(AtomicCheckpoints, GRPOTrainer):
             self.control.should_training_stop = True
             self.control.should_save = self.args.save_strategy != "no"
 
-    def log(self, logs: dict[str, Any], start_time: float | None = None) -> None:
-        metrics, self._update_metrics = self._update_metrics, {}
-        known = {key: value for key, value in metrics.items() if value is not None}
-        super().log({**logs, **known}, start_time)
-
     def create_optimizer(self, model: Any = None) -> Any:
         if self.optimizer is None and (head := self.network.value_head):
             # The head has a rate of its own, so it is kept out of the Trainer's groups.
@@ -288,14 +253,3 @@ class AgentTrainer(AtomicCheckpoints, GRPOTrainer):
             parameters = list(head.requires_grad_().parameters())
             optimizer.add_param_group({"params": parameters, "lr": self.args.algorithm.value_learning_rate})
         return super().create_optimizer(model)
-
-    def get_train_dataloader(self) -> DataLoader[Any]:
-        """One empty item for each update: tasks follow from the seed and the update's number."""
-        return DataLoader([{}] * self.args.max_steps, collate_fn=list)  # type: ignore[arg-type]
-
-    def _send_telemetry(self) -> None:
-        """TRL reports each trainer's use to its makers. Nothing leaves the user's machine from here."""
-
-
-def _sum(records: list[Any]) -> dict[str, Any]:
-    return {key: sum(record[key] for record in records) for key in records[0]}

@@ -44,7 +44,7 @@ def format_score(score: dict[str, Any]) -> str:
     )
     parts = [mean_return, success] if "return_ci95" in score else [success, mean_return]
     text = ", ".join([*filter(None, parts), f"{score['episodes']} {score['split']} episodes"])
-    text += ", grammar on" if score.get("grammar") else ""
+    text += f", grammar {'on' if score['grammar'] else 'off'}" if "grammar" in score else ""
     if score["truncated_episodes"]:
         text += f"; {score['truncated_episodes']} truncated"
     if score.get("failed_episodes"):
@@ -54,6 +54,43 @@ def format_score(score: dict[str, Any]) -> str:
             f"; exactly {score['expected_return']:.4g} on average, where the optimum is {score['optimal_return']:.4g}"
         )
     return text
+
+
+def format_details(score: dict[str, Any]) -> Iterator[str]:
+    """The lines that follow `format_score` for a text environment."""
+    if "tasks" not in score:
+        return
+    costs = [f"{score['mean_turns']:.3g} turns"]
+    if score["mean_tokens"] is not None:
+        costs.append(f"{score['mean_tokens']:,.0f} tokens ({score['mean_reply_tokens'] or 0:,.0f} in replies)")
+    faults = f"{score['invalid_actions'] or 0:.0%} invalid actions, {score['tool_errors']} tool errors"
+    yield f"{' and '.join(costs)} an episode; {faults}" + f", {score['cut_replies']} replies cut" * bool(
+        score["cut_replies"]
+    )
+    if len(score["pass_at_k"]) > 1:
+        for sign, key in (("@", "pass_at_k"), ("^", "pass_hat_k")):
+            yield ", ".join(f"pass{sign}{k} {chance:.1%}" for k, chance in score[key].items())
+    if score["reward_parts"]:
+        yield ", ".join(f"{name} {format_number(mean)}" for name, mean in score["reward_parts"].items())
+    for name, own in score.get("by_env", {}).items():
+        yield f"{name}: {format_score({**own, 'split': score['split']}) if own['episodes'] else own['first_failure']}"
+
+
+def format_gain(paired: dict[str, Any] | None) -> str:
+    if paired is None:
+        return "No task was finished by both"
+    points = "{:+.1f} points of success (95% interval {:+.1f} to {:+.1f})".format(
+        *(100 * each for each in (paired["success_difference"], *paired["ci95"]))
+    )
+    verdict = "could be chance" if paired["p_value"] >= 0.05 else "unlikely to be chance"
+    tasks = f"better on {paired['wins']} and worse on {paired['losses']} of {paired['tasks']} tasks"
+    return f"{points}: {tasks}, {verdict} (p = {paired['p_value']:.2g})"
+
+
+def print_score(score: dict[str, Any], label: str = "", style: str | None = None) -> None:
+    say(f"{label}{format_score(score)}", style)
+    for line in format_details(score):
+        say(" " * len(label) + line, "dim")
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], names: int = 1) -> None:
@@ -68,15 +105,19 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], names: int
 
 
 def print_summary(run: Run) -> None:
-    for episode in run.transcripts("after")[:1]:
+    for episode in run.transcripts("after", 1):
         say("\nA held-out episode after training", "bold")
         say(f"  user   {episode['prompt']}")
         for turn in episode["turns"]:
             say(f"  agent  {turn['reply']}", "cyan")
             say(f"  env    {turn['observation']} (reward {turn['reward']:g})".replace("     (", "    ("))
     say(f"\nBefore  {format_score(run.result['before'])}")
-    say(f"After   {format_score(run.result['after'])}", "bold")
-    say(f"Time    {format_duration(sum(line['seconds'] for line in run.metrics))} of training")
+    if warm_start := run.result.get("warm_start"):
+        say(f"Warm    {format_score(warm_start)}")
+    print_score(run.result["after"], "After   ", "bold")
+    for stage, paired in (run.result.get("gain") or {}).items():
+        say(f"Gain    {'over the warm start, ' * (stage == 'warm_start')}{format_gain(paired)}")
+    say(f"Time    {format_duration(sum(line['seconds'] for line in run.warm_start.metrics + run.metrics))} of training")
     say(f"Model   {run.model}\nReport  {run.path / 'report.html'}")
 
 
@@ -108,11 +149,13 @@ class UpdateProgress:
             say(f"{self.unit} {done}/{self._total}: {description}", stderr=True)
 
     def _news(self, metrics: dict[str, Any]) -> Iterator[str]:
-        if metrics["episodes"]:
+        if "imitation_loss" in metrics:
+            yield f"loss {metrics['imitation_loss']:.3f}"
+        if metrics["mean_return"] is not None:
             yield f"reward {metrics['mean_return']:.2f}, success {metrics['success_rate']:.0%}"
-        if metrics["failed_episodes"]:
+        if metrics.get("failed_episodes"):
             yield f"{metrics['failed_episodes']} episodes failed"
-        if metrics["non_finite"]:
+        if metrics.get("non_finite"):
             yield "skipped a non-finite loss"
 
 

@@ -17,11 +17,10 @@ from filelock import FileLock, Timeout
 from agentrl.episodes import Episode
 from agentrl.recipe import Section
 from agentrl.recipe_files import read_recipe, to_yaml
-from agentrl.runs.files import write_text
+from agentrl.runs.files import write_lines, write_text
 from agentrl_envs import UsageError
 
 FORMAT_VERSION = 1
-KEPT_TRANSCRIPTS = 200
 POLICY_FILE = "policy.safetensors"
 """In `model/`, for a classic run."""
 _LIBRARIES = ("agentrl", "torch", "transformers", "trl", "peft", "accelerate", "gymnasium", "llguidance")
@@ -45,6 +44,11 @@ class Run:
     @property
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
+
+    @property
+    def warm_start(self) -> "Run":
+        """That stage's own metrics, checkpoints and model."""
+        return Run(self.path / "warm_start")
 
     @property
     def saved_updates(self) -> int:
@@ -72,8 +76,8 @@ class Run:
     def metrics(self) -> list[dict[str, Any]]:
         return _read_lines(self.path / "metrics.jsonl")
 
-    def transcripts(self, stage: str) -> list[dict[str, Any]]:
-        return _read_lines(self.path / "transcripts" / f"{stage}.jsonl")
+    def transcripts(self, stage: str, first: int | None = None) -> list[dict[str, Any]]:
+        return _read_lines(self.path / "transcripts" / f"{stage}.jsonl", first)
 
     def settings(self) -> dict[str, Any]:
         if self.info["format_version"] > FORMAT_VERSION:
@@ -98,8 +102,14 @@ class Run:
         write_text(self.path / "recipe.yaml", to_yaml(recipe.model_dump(mode="json")))
         # If a finished run goes on, its model and score are no longer the outcome of its recipe.
         self.record("after", None)
+        if self.result.get("gain"):
+            self.record("gain", None)
+        self.drop_unsaved_metrics()
+
+    def drop_unsaved_metrics(self) -> None:
+        self.path.mkdir(exist_ok=True)
         saved = self.saved_updates
-        _write_lines(self.path / "metrics.jsonl", [line for line in self.metrics if line["update"] <= saved])
+        write_lines(self.path / "metrics.jsonl", [line for line in self.metrics if line["update"] <= saved])
 
     def drop_checkpoints(self, keep: int) -> None:
         for number in sorted(_numbers(self.checkpoints / "checkpoint"))[:-keep]:
@@ -113,7 +123,7 @@ class Run:
         transcripts = self.path / "transcripts" / f"{stage}.jsonl"
         if episodes or transcripts.exists():
             transcripts.parent.mkdir(exist_ok=True)
-            _write_lines(transcripts, list(map(asdict, episodes[:KEPT_TRANSCRIPTS])))
+            write_lines(transcripts, map(asdict, episodes))
         write_text(self.path / "result.json", json.dumps({**self.result, stage: score}, indent=2) + "\n")
 
 
@@ -138,7 +148,7 @@ def claim(path: Path, resume: bool, numbered: bool) -> Iterator[Run]:
     finally:
         if not run.exists:
             (path / ".lock").unlink(missing_ok=True)
-            for empty in (run.checkpoints, path):
+            for empty in (run.checkpoints, run.warm_start.checkpoints, run.warm_start.path, path):
                 with suppress(OSError):
                     empty.rmdir()
         lock.release()
@@ -168,10 +178,6 @@ def _numbers(path: Path) -> list[int]:
     return [int(match[1]) for match in matches if match]
 
 
-def _read_lines(path: Path) -> list[dict[str, Any]]:
+def _read_lines(path: Path, first: int | None = None) -> list[dict[str, Any]]:
     # What follows the last newline is a line that a crash cut short.
-    return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]] if path.exists() else []
-
-
-def _write_lines(path: Path, records: list[dict[str, Any]]) -> None:
-    write_text(path, "".join(json.dumps(record) + "\n" for record in records))
+    return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1][:first]] if path.exists() else []

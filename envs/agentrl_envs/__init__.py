@@ -6,12 +6,13 @@ from agentrl_envs.errors import ServiceUnavailable, ToolError, UsageError
 from agentrl_envs.registry import env_factory
 from agentrl_envs.spaces import AnyText
 from agentrl_envs.tool_env import ToolEnv
-from agentrl_envs.tools import tool
+from agentrl_envs.tools import Tool, tool
 
 __all__ = [
     "AnyText",
     "AsText",
     "ServiceUnavailable",
+    "Tool",
     "ToolEnv",
     "ToolError",
     "UsageError",

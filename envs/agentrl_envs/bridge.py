@@ -6,7 +6,7 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Discrete
 
-from agentrl_envs.control import succeeded, task_name, time_limit, with_time_limit
+from agentrl_envs.control import has_classic_spaces, succeeded, task_name, time_limit, with_time_limit
 from agentrl_envs.errors import UsageError
 from agentrl_envs.experts import Expert, expert_for
 from agentrl_envs.narration import narrate
@@ -50,3 +50,20 @@ class AsText(gymnasium.Wrapper):
     def expert(self) -> str:
         self._expert = self._expert or expert_for(self.env)
         return self._narration.moves[self._expert(self.unwrapped) - self._first_action]
+
+
+def reset_as_text(env: gymnasium.Env, seed: int, split: str) -> tuple[gymnasium.Env, Any, dict[str, Any]]:
+    """The environment, bridged if it does not speak text, with its first observation and info."""
+    observation, info = env.reset(seed=seed, options={"split": split})
+    if not isinstance(observation, str) and has_classic_spaces(env):
+        env = AsText(env)
+        observation, info = env.reset(seed=seed)
+        info["turn_limit"] = env.turn_limit
+    return env, observation, info
+
+
+def expert_reply(env: Any) -> str:
+    player = env if isinstance(env, AsText) else env.unwrapped
+    if not hasattr(player, "expert"):
+        raise UsageError(f"{type(player).__name__} has no expert() method.")
+    return player.expert()

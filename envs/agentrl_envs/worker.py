@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import queue
 import threading
+import time
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, wait
 from typing import Any
@@ -47,13 +48,25 @@ class Worker:
 
     def run(self, function: Callable[[], Any], seconds: float) -> Any:
         """The function's result. An overdue coroutine is cancelled; other overdue code is left behind on its thread."""
+        return self.start(function, seconds)()
+
+    def start(self, function: Callable[[], Any], seconds: float) -> Callable[[], Any]:
+        """As `run`, but it returns at once, with the function that waits."""
+        result, deadline = self.submit(function, seconds), time.monotonic() + seconds + _GRACE_SECONDS
+
+        def finish() -> Any:
+            if not wait([result], deadline - time.monotonic()).done:
+                self.close()
+                self._thread = _Thread()
+                raise Overdue(seconds)
+            return result.result()
+
+        return finish
+
+    def submit(self, function: Callable[[], Any], seconds: float | None = None) -> Future[Any]:
         result: Future[Any] = Future()
         self._thread.jobs.put((function, seconds, result))
-        if not wait([result], seconds + _GRACE_SECONDS).done:
-            self.close()
-            self._thread = _Thread()
-            raise Overdue(seconds)
-        return result.result()
+        return result
 
     def close(self) -> None:
         self._thread.dismissed = True

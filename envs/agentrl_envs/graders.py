@@ -1,0 +1,191 @@
+"""The graders that `env.grader` names, and their weighted sum."""
+
+import inspect
+import re
+import string
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
+
+from pydantic import NonNegativeFloat, PrivateAttr
+
+from agentrl_envs import answers, user_code
+from agentrl_envs.calls import Message
+from agentrl_envs.errors import UsageError, suggest
+from agentrl_envs.grades import Grade
+from agentrl_envs.options import Options
+from agentrl_envs.tables import Row, Table
+from agentrl_envs.worker import Overdue, Worker
+
+MAX_CHOICES = 1_000
+_DECIMAL_COMMA = re.compile(r"\D*(\d+|\d{1,3}([. ]\d{3})+),(\d{1,2}|\d{4,})\D*|\D*(0|\d{4,}|\d+\.\d{3}),\d+\D*")
+_DECIMAL_POINT = re.compile(r"\.(\d{1,2}|\d{4,})(?!\d)|,\d{3}[,.]\d|\b0\.\d")
+
+
+@dataclass(frozen=True)
+class Attempt:
+    reply: str
+    task: Row
+    messages: list[Message]
+    rights: list[str]
+    """The accepted answers."""
+
+
+class Grader(Options):
+    type: Any
+    name: str = ""
+    weight: float = 1.0
+
+    def prepare(self, table: Table, rights: list[list[str]] | None) -> None:
+        """Check a file's answers before any episode. `rights` may be changed in place."""
+
+    def grade(self, attempt: Attempt) -> Grade:
+        raise NotImplementedError
+
+
+class Exact(Grader):
+    def prepare(self, table: Table, rights: list[list[str]] | None) -> None:
+        if rights is None:
+            table.require("answer", "Name the answer's column as env.answer.")
+        table.refuse((index, "the answer is empty") for index, each in enumerate(rights or ()) if not each)
+
+    def grade(self, attempt: Attempt) -> Grade:
+        reply, prompt = attempt.reply, next(each for each in attempt.messages if each["role"] == "user")["content"]
+        # Repeating the question must not pass for naming the numbers or the options in it.
+        reply = reply.removeprefix(prompt) if " " in prompt and prompt not in attempt.rights else reply
+        return Grade.of(any(self.matches(reply, right) for right in attempt.rights))
+
+    def matches(self, reply: str, right: str) -> bool:
+        return answers.is_exact(reply, right)
+
+
+class Number(Exact):
+    tolerance: NonNegativeFloat = 0.0
+    decimal: Literal[".", ","] | None = None
+
+    def prepare(self, table: Table, rights: list[list[str]] | None) -> None:
+        super().prepare(table, rights)
+        rights = rights or []
+        spelled = {right for each in rights for right in each if not right.isdecimal()}
+        if (self.decimal or _decimal_mark(table, spelled)) == ",":
+            swap = str.maketrans({",": ".", ".": ",", " ": "\u00a0"})
+            rights[:] = [[right.translate(swap) for right in each] for each in rights]
+            spelled = {right.translate(swap) for right in spelled}
+        if bad := {right for right in spelled if answers.right_number(right) is None}:
+            problems = ((index, right) for index, each in enumerate(rights) for right in each if right in bad)
+            table.refuse((index, f"the answer {right!r:.60} is not one number") for index, right in problems)
+
+    def matches(self, reply: str, right: str) -> bool:
+        return answers.is_number(reply, right, self.tolerance)
+
+
+class Choice(Exact):
+    choices: tuple[str, ...] = ()
+    _seen: dict[str, str] = PrivateAttr(default_factory=dict)
+
+    @property
+    def options(self) -> list[str]:
+        """The given ones, or else the files' answers. Letters run from A."""
+        seen = sorted(self._seen.values())
+        if not self.choices and all(len(each) == 1 and each in string.ascii_letters for each in seen):
+            return list(string.ascii_uppercase[: ord(max(map(str.upper, seen))) - ord("A") + 1])
+        return list(self.choices) or seen
+
+    def prepare(self, table: Table, rights: list[list[str]] | None) -> None:
+        super().prepare(table, rights)
+        self._seen = {right.casefold(): right for each in rights or () for right in each} | self._seen
+        if len(self._seen) > MAX_CHOICES:
+            raise UsageError(f"{table.source} has over {MAX_CHOICES:,} different answers. Use env.grader=exact.")
+        known = set(map(str.casefold, self.options))
+        problems = ((index, right) for index, each in enumerate(rights or ()) for right in each)
+        table.refuse(
+            (index, f"{right!r:.60} is no choice") for index, right in problems if right.casefold() not in known
+        )
+
+    def matches(self, reply: str, right: str) -> bool:
+        letters = "ABCDE" if len(right) == 1 and right.isalpha() else ""
+        return answers.is_choice(reply, right, [*self.options, *letters])
+
+
+class Function(Grader):
+    def grade(self, attempt: Attempt) -> Any:
+        given = {"reply": attempt.reply, "task": attempt.task, "messages": attempt.messages}
+        result = self.type(**{name: given[name] for name in _parameters(self.type)})
+        return _awaited(result) if inspect.isawaitable(result) else Grade.of(result)
+
+
+def read_graders(given: Any) -> list[Grader]:
+    graders = [_read(each) for each in (given if isinstance(given, list) else [given])]
+    names = [grader.name for grader in graders]
+    if len(set(names)) != max(len(names), 1):
+        raise UsageError(f"env.grader needs one or more graders, each with its own 'name', not {names}.")
+    return graders
+
+
+def heaviest(graders: Sequence[Grader]) -> Grader:
+    return max(graders, key=lambda grader: grader.weight)
+
+
+def grade(graders: Sequence[Grader], attempt: Attempt, seconds: float) -> Grade:
+    """All at once, each on a thread of its own. The heaviest grader says whether the episode is a success."""
+    with ExitStack() as stack:
+        pending = [
+            stack.enter_context(closing(Worker())).start(partial(grader.grade, attempt), seconds) for grader in graders
+        ]
+        grades = {}
+        for grader, finish in zip(graders, pending, strict=True):
+            try:
+                grades[grader.name] = finish()
+            except Overdue as error:
+                raise UsageError(f"The grader '{grader.name}' {error}.") from None
+    reward = sum(grader.weight * grades[grader.name].reward for grader in graders)
+    parts = {name: each.reward for name, each in grades.items()} if len(graders) > 1 else {}
+    for name, each in grades.items():
+        parts |= {f"{name}.{part}" if len(graders) > 1 else part: value for part, value in each.parts.items()}
+    return Grade(reward, grades[heaviest(graders).name].success, parts)
+
+
+def _read(given: Any) -> Grader:
+    from agentrl_envs.judge import Judge
+
+    built_in: dict[str, type[Grader]] = {"exact": Exact, "number": Number, "choice": Choice, "judge": Judge}
+    options = given if isinstance(given, dict) else {"type": given}
+    kind = options.get("type", "judge" if "rubric" in options else None)
+    if isinstance(kind, str) and kind.lower() in built_in:
+        return built_in[kind.lower()].read({"name": kind.lower(), **options, "type": kind}, "env.grader")
+    if not callable(kind) and ":" not in str(kind):
+        raise UsageError(f"Unknown grader type '{kind}'. {suggest(str(kind), built_in)} file.py:function works too.")
+    function = kind if callable(kind) else user_code.load(str(kind), "grader")
+    name = getattr(function, "__name__", "grader")
+    try:
+        inspect.signature(function).bind(**dict.fromkeys(_parameters(function)))
+    except TypeError as error:
+        raise UsageError(f"The grader '{name}' may take reply, task and messages, but is {error}.") from None
+    return Function.read({"name": name, **options, "type": function}, "env.grader")
+
+
+def _parameters(function: Callable[..., Any]) -> list[str]:
+    named = inspect.signature(function).parameters
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in named.values())
+    return [name for name in ("reply", "task", "messages") if takes_any or name in named]
+
+
+async def _awaited(result: Any) -> Grade:
+    return Grade.of(await result)
+
+
+def _decimal_mark(table: Table, answers: set[str]) -> str:
+    """`3,5` settles it for the whole column. `1,450` does not, where semicolons hint at a decimal comma."""
+    short = {answer for answer in answers if "####" not in answer}
+    commas = sorted(answer for answer in short if "," in answer)
+    comma = next(filter(_DECIMAL_COMMA.fullmatch, commas), None)
+    point = next(filter(_DECIMAL_POINT.search, short), None)
+    if (comma and point) or (commas and not comma and not point and table.separator == ";"):
+        example = f"both {comma!r} and {point!r}" if comma else repr(commas[0])
+        raise UsageError(
+            f"{table.source} has {example} as an answer, so its decimal mark is unclear. "
+            """Say which it is: env.grader='{type: number, decimal: "."}', or ","."""
+        )
+    return "," if comma else "."

@@ -1,0 +1,49 @@
+"""Checks of an environment's options."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar
+
+import pydantic
+
+from agentrl_envs.errors import UsageError, suggest
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Section = TypeVar("Section", bound="Options")
+
+
+class Options(pydantic.BaseModel):
+    """A mapping within `env`."""
+
+    model_config = pydantic.ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    @classmethod
+    def read(cls: type[Section], given: dict[str, Any], key: str) -> Section:
+        for name in given.keys() - cls.model_fields.keys():
+            raise UsageError(f"Unknown key '{key}.{name}'. {suggest(str(name), cls.model_fields)}")
+        try:
+            return cls.model_validate(given)
+        except pydantic.ValidationError as error:
+            raise _explained(error, key) from None
+
+
+def checked(constructor: Function) -> Function:
+    """Hold a constructor's arguments to their type hints."""
+    validating = pydantic.validate_call(config=pydantic.ConfigDict(coerce_numbers_to_str=True))(constructor)
+
+    @wraps(constructor)
+    def construct(*arguments: Any, **options: Any) -> Any:
+        try:
+            return validating(*arguments, **options)
+        except pydantic.ValidationError as error:
+            raise _explained(error, "env") from None
+
+    return construct  # type: ignore[return-value]
+
+
+def _explained(error: pydantic.ValidationError, prefix: str) -> UsageError:
+    problem = error.errors()[0]
+    key = f"{prefix}.{problem['loc'][0]}"
+    if problem["type"].startswith("missing"):
+        return UsageError(f"'{key}' is required.")
+    return UsageError(f"{key}: {problem['msg']}, not {problem['input']!r:.80}.")

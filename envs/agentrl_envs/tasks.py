@@ -1,0 +1,166 @@
+"""`tasks`: a file of questions, with the user's tools and graders."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pydantic import PositiveFloat, PositiveInt
+
+from agentrl_envs import graders
+from agentrl_envs.answers import marked
+from agentrl_envs.calls import Message, action_of, format_call, read_tools, said_by_user
+from agentrl_envs.errors import ToolError, UsageError
+from agentrl_envs.options import checked
+from agentrl_envs.prompts import Prompt, as_text
+from agentrl_envs.sharing import shared
+from agentrl_envs.splits import Split
+from agentrl_envs.tables import Table
+from agentrl_envs.task_file import TaskFile
+from agentrl_envs.tool_env import ToolEnv
+from agentrl_envs.tools import Tool, tools_in
+
+# An untrained model rambles, so the grammar bounds its answers.
+_TEXT: dict[str, Any] = {"type": "string"}
+_NUMBER = _TEXT | {"pattern": r"^-?[0-9]{1,30}(\.[0-9]{1,20})?(/[0-9]{1,10})?$"}
+_SHORTEST_BOUND = 20
+
+
+class Tasks(ToolEnv):
+    """Your own file of tasks, with your Python or MCP tools and graders."""
+
+    accept_prose = True
+
+    @checked
+    def __init__(
+        self,
+        path: str | Path | None = None,
+        test_path: str | Path | None = None,
+        prompt: str | list[dict[str, Any]] | None = None,
+        answer: str | None = None,
+        grader: Any = "exact",
+        tools: Any = None,
+        mcp: Any = None,
+        system: str = "",
+        part: str | None = None,
+        require_call: bool = True,
+        max_turns: PositiveInt = 4,
+        max_calls: PositiveInt = 1,
+        tool_seconds: PositiveFloat = ToolEnv.tool_seconds,
+        grader_seconds: PositiveFloat = 300.0,
+        max_result_characters: PositiveInt = ToolEnv.max_result_characters,
+    ) -> None:
+        self._graders, self._own_tools, self._prompt, self._task_file, self._rights = shared(
+            _prepare, path, test_path, prompt, answer, part, grader, tools, mcp
+        )
+        self.instructions, self.max_turns, self.max_calls = system, max_turns, max_calls
+        self.tool_seconds, self.max_result_characters = tool_seconds, max_result_characters
+        self._grader_seconds, self.hook_seconds = grader_seconds, 2 * grader_seconds + 1
+        self._runs_calls = bool(self._own_tools)
+        self.require_call = require_call and self._runs_calls
+
+    def setup(self) -> list[Message]:
+        messages, _ = self._prompt.render(self.task)
+        self._accepted = self._rights.of(*self._row)
+        return messages
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[str, dict[str, Any]]:
+        observation, info = super().reset(seed=seed, options=options)
+        first, *others = self._graders
+        if isinstance(first, graders.Choice) and not others and not info["tools"]:
+            info["actions"] = first.options
+        return observation, info
+
+    def more_tools(self) -> list[Tool]:
+        if not self._own_tools:
+            return [Tool.from_schema(schema) for schema in read_tools(self.task.get("tools"))]
+        if not self.require_call:
+            return self._own_tools
+        main, value = graders.heaviest(self._graders), _TEXT
+        if isinstance(main, graders.Choice):
+            value = _TEXT | {"enum": main.options}
+        elif isinstance(main, graders.Number):
+            value = _NUMBER
+        elif isinstance(main, graders.Exact):
+            value = _TEXT | {"maxLength": max(_SHORTEST_BOUND, 2 * self._rights.longest)}
+        parameters = {"type": "object", "properties": {"value": value}, "required": ["value"]}
+        answer = _Answer("answer", "Give the final answer.", parameters | {"additionalProperties": False}, self.answer)
+        return [*self._own_tools, answer]
+
+    def grade(self, answer: str) -> Any:
+        attempt = graders.Attempt(answer, self.task, self._messages, self._accepted)
+        return graders.grade(self._graders, attempt, self._grader_seconds)
+
+    def expert(self) -> str:
+        """Gives the file's answer straight away."""
+        if not self._accepted:
+            raise UsageError("These tasks have no answer column, so there is no expert.")
+        right = self._accepted[0]
+        if self.require_call:
+            return format_call("answer", value=((marked(right) or right) if "####" in right else right).strip())
+        return right
+
+    def held_out_prompts(self, split: Split) -> Iterator[tuple[str, ...]]:
+        assert self._task_file is not None
+        return (said_by_user(self._prompt.render(row)[0]) for row in self._task_file.rows(split))
+
+
+class _Answer(Tool):
+    """Its schema guides the grammar. Whether an answer is right is for the graders alone to say."""
+
+    def check(self, arguments: Any) -> dict[str, Any]:
+        if not isinstance(arguments, dict) or arguments.keys() != {"value"}:
+            raise ToolError("answer takes one argument, 'value'")
+        value = arguments["value"]
+        return {"value": value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}
+
+
+class _Rights:
+    """The accepted answers of every row, checked by the graders."""
+
+    def __init__(self, file: TaskFile, prompt: Prompt, column: str | None, judges: list[graders.Grader]) -> None:
+        self._by_table: dict[int, list[list[str]]] = {}
+        for table in file.tables.values():
+            rights = self._read(table, prompt, column)
+            for grader in judges:
+                grader.prepare(table, rights)
+            self._by_table[id(table)] = rights or []
+        self.longest = max(
+            (len(right) for rows in self._by_table.values() for each in rows for right in each), default=0
+        )
+
+    def of(self, table: Table, index: int) -> list[str]:
+        rows = self._by_table[id(table)]
+        return rows[index] if rows else []
+
+    def _read(self, table: Table, prompt: Prompt, column: str | None) -> list[list[str]] | None:
+        if found := table.require(column, "It is env.answer.") if column else table.find("answer"):
+            if found in prompt.used(table):
+                raise UsageError(f"env.prompt would show the agent the answer's column, '{found}'.")
+            cells = table.cells(found)
+        elif any(replies := prompt.replies(table)):
+            cells = [reply and action_of(reply) for reply in replies]
+        else:
+            return None
+        return [list(filter(None, map(as_text, cell if isinstance(cell, list) else [cell]))) for cell in cells]
+
+
+def _prepare(
+    path: Any, test_path: Any, given_prompt: Any, answer: str | None, part: str | None, grader: Any, code: Any, mcp: Any
+) -> tuple[list[graders.Grader], list[Tool], Prompt, TaskFile, _Rights]:
+    judges, prompt = graders.read_graders(grader), Prompt(given_prompt)
+    tools = tools_in(code, skip=[each.type for each in judges]) if code else []
+    if mcp:
+        from agentrl_envs.mcp_tools import mcp_tools
+
+        tools += mcp_tools(mcp)
+    names = ["answer", *(tool.name for tool in tools)]
+    for name in {name for name in names if names.count(name) > 1}:
+        raise UsageError(f"Two tools are named '{name}'{' (one is built in)' * (name == 'answer')}. Rename one.")
+    file = shared(_read, path, test_path, given_prompt, answer, part, files=[path, test_path])
+    return judges, tools, prompt, file, _Rights(file, prompt, answer, judges)
+
+
+def _read(path: Any, test_path: Any, given_prompt: Any, answer: str | None, part: str | None) -> TaskFile:
+    prompt = Prompt(given_prompt)
+    return TaskFile(path, test_path, prompt.identities, [*prompt.columns, answer or "answer"], part)

@@ -1,0 +1,44 @@
+"""Loads what a recipe names as `module:Name` or `file.py:Name`."""
+
+import importlib.util
+import pkgutil
+import sys
+import zlib
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from agentrl_envs.errors import UsageError, describe, suggest
+
+
+def load(name: str, kind: str) -> Any:
+    source, _, attribute = name.rpartition(":")
+    module = import_source(source, kind)
+    if not callable(getattr(module, attribute, None)):
+        others = [key for key, value in vars(module).items() if callable(value)]
+        raise UsageError(f"{source} has no {kind} '{attribute}'. {suggest(attribute, others)}")
+    return getattr(module, attribute)
+
+
+def import_source(source: str, kind: str) -> ModuleType:
+    if source.endswith(".py") and not Path(source).is_file():
+        raise UsageError(f"The {kind} file {source} does not exist.")
+    try:
+        if source.endswith(".py"):
+            return _run_file(Path(source).resolve(), Path(source).stat().st_mtime_ns)
+        return pkgutil.resolve_name(source)
+    except Exception as error:
+        raise UsageError(f"Could not import {source}: {describe(error)}") from error
+
+
+@cache
+def _run_file(path: Path, modified: int) -> ModuleType:
+    """Runs a file once, and again only after it has been edited."""
+    name = f"{path.stem}_{zlib.crc32(bytes(path)):x}"
+    spec: Any = importlib.util.spec_from_file_location(name, path)
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    # As with a script, the file may import its neighbours.
+    sys.path.append(str(path.parent))
+    spec.loader.exec_module(module)
+    return module
