@@ -101,6 +101,8 @@ class Episode:
     """Its name in a mixture."""
     source: str | None = None
     """Its row in a task file."""
+    identity: str | None = None
+    """Shared by episodes of one task under different seeds."""
     history: list[Message] = field(default_factory=list)
     """The task's messages between the system prompt and the last one."""
     reward_parts: dict[str, float] = field(default_factory=dict)
@@ -145,6 +147,7 @@ class Game:
             self._max_turns = max_turns or info.get("turn_limit") or DEFAULT_MAX_TURNS
             episode.system, episode.prompt = info.get("system", ""), _text(observation)
             episode.env, episode.source = info.get("mixture_member"), info.get("task_source")
+            episode.identity = info.get("task_id")
             self.tools: list[dict[str, Any]] = info.get("tools", [])
             self.require_call: bool = info.get("require_call", False)
             self.max_calls: int = info.get("max_calls", 1)

@@ -30,4 +30,4 @@ class _Cautious(Random):
     def replies(self, game: Game) -> Iterator[str]:
         """Where there is an `answer` tool, that one: it tries the graders, and the other tools may have effects."""
         game.tools = [tool for tool in game.tools if tool["function"]["name"] == "answer"] or game.tools
-        return super().replies(game)
+        yield from super().replies(game)

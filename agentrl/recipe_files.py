@@ -71,6 +71,7 @@ def merge(settings: Settings, changes: Settings) -> Settings:
     merged = dict(settings)
     for key, value in changes.items():
         old: Any = merged.get(key)
+        old = {"type": old} if key == "grader" and isinstance(old, str) else old
         sections = isinstance(old, dict) and isinstance(value, dict)
         # Another environment has other options.
         if sections and key == "env" and "id" in old and value.get("id", old["id"]) != old["id"]:

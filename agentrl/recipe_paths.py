@@ -18,7 +18,7 @@ def absolute(key: str, value: Any, folder: Path) -> Any:
         return [
             absolute(key, {"id": each} if key == "envs" and isinstance(each, str) else each, folder) for each in value
         ]
-    if key == "mcp" and value and isinstance(value, str | Path | dict):
+    if key == "mcp" and str(value).strip() and isinstance(value, str | Path | dict):
         return _server(value, folder)
     if key in ("grader", "envs") and isinstance(value, dict):
         return absolute_options(value, folder)
@@ -37,7 +37,7 @@ def absolute(key: str, value: Any, folder: Path) -> Any:
 def _server(server: Any, folder: Path) -> Any:
     """A command runs in the recipe's folder."""
     if not isinstance(server, dict):
-        server = {"url" if "://" in str(server).split()[0] else "command": str(server)}
+        server = {"url" if re.match("https?://", str(server)) else "command": str(server)}
     return {**server, "cwd": _resolved(str(server.get("cwd", ".")), folder)} if "command" in server else server
 
 

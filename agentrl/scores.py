@@ -77,11 +77,10 @@ def _score(played: Sequence[Episode]) -> dict[str, Any]:
     most = max((samples for samples, _ in counts), default=0)
     sizes = sorted({most, *(2**power for power in range(most.bit_length()))} - {0})
     # Episodes of one task are alike, so only tasks count as evidence.
-    successes = sum(successes / samples for samples, successes in counts)
+    tasks = len({(each.env, each.identity or each.task.seed) for each in episodes})
     return summary | {
-        "success_rate": successes / len(counts) if counts else None,
-        "ci95": list(statistics.wilson_interval(successes, len(counts))) if counts else None,
-        "tasks": len(counts),
+        "ci95": list(statistics.wilson_interval(summary["success_rate"] * tasks, tasks)) if tasks else None,
+        "tasks": tasks,
         "pass_at_k": {str(k): fmean(statistics.pass_at_k(*each, k) for each in counts if each[0] >= k) for k in sizes},
         "pass_hat_k": {
             str(k): fmean(statistics.pass_hat_k(*each, k) for each in counts if each[0] >= k) for k in sizes
@@ -113,13 +112,13 @@ def _by_env(played: Sequence[Episode]) -> dict[str, list[Episode]]:
     return {name: [episode for episode in played if episode.env == name] for name in names}
 
 
-def _task_means(transcripts: Sequence[Transcript]) -> dict[tuple[int, str], tuple[float, float]]:
-    """Success and return. A task is known by its prompt as well, in case its file was edited in between."""
+def _task_means(transcripts: Sequence[Transcript]) -> dict[Any, tuple[float, float]]:
+    """Success and return."""
     outcomes = defaultdict(list)
     for each in transcripts:
         if not each["failure"]:
             total = sum(turn["reward"] for turn in each["turns"])
-            outcomes[each["task"]["seed"], each["prompt"]].append((each["success"], total))
+            outcomes[each.get("env"), each.get("identity") or each["task"]["seed"]].append((each["success"], total))
     return {task: (fmean(s for s, _ in pairs), fmean(r for _, r in pairs)) for task, pairs in outcomes.items()}
 
 

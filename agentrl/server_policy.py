@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 
 from agentrl.episodes import Game, Solo
 from agentrl_envs import ServiceUnavailable
@@ -20,14 +21,15 @@ class ServerPolicy(Solo):
         episode, messages = game.episode, list(map(_as_sent, game.unread))
         functions = {_allowed(tool["function"]["name"]): tool["function"] for tool in game.tools}
         tools = [{"type": "function", "function": {**each, "name": name}} for name, each in functions.items()]
+        fields: Message = {"tools": tools or None, "temperature": self._temperature}
+        fields |= {"parallel_tool_calls": False} if tools and game.max_calls == 1 else {}
         while True:
             try:
-                completion = self._server.complete(
-                    messages, self._max_tokens, tools=tools or None, temperature=self._temperature
-                )
+                completion = self._server.complete(messages, self._max_tokens, **fields)
                 reply = completion.message
                 calls = [_renamed(call, functions) for call in reply.get("tool_calls") or ()]
-                action = action_of({**reply, "tool_calls": calls}).strip()
+                said = action_of({**reply, "tool_calls": []}).rpartition("</think>")[2].strip()
+                action = action_of({"content": said, "tool_calls": calls})
             except (ServiceUnavailable, ValueError, KeyError) as error:
                 episode.failure = str(error)
                 return
@@ -37,7 +39,10 @@ class ServerPolicy(Solo):
             episode.cut_replies += completion.cut
             yield action
             if calls:
-                messages += [reply, *answered(reply, game.unread)]
+                messages += [
+                    {**reply, "tool_calls": list(map(_well_formed, reply["tool_calls"]))},
+                    *answered(reply, game.unread),
+                ]
             else:
                 messages += exchange(action, len(episode.turns), game.unread)
 
@@ -50,6 +55,14 @@ def _allowed(name: str) -> str:
 def _renamed(call: Message, functions: dict[str, Message]) -> Message:
     function: Message = call["function"]
     return {**function, "name": functions.get(function["name"], function)["name"]}
+
+
+def _well_formed(call: Message) -> Message:
+    """Servers refuse a history with broken arguments, which would pass the model's mistake off as a failed request."""
+    with suppress(ValueError, TypeError, KeyError):
+        if isinstance(json.loads(call["function"]["arguments"]), dict):
+            return call
+    return {**call, "function": {**call["function"], "arguments": "{}"}}
 
 
 def _as_sent(message: Message) -> Message:

@@ -85,10 +85,14 @@ def test_the_usual_key_is_not_sent_to_any_host(monkeypatch):
 
 @pytest.mark.parametrize("reply", [call("maths_double", '{"n": 1'), call("nothing", "{}"), "<tool_call>{"])
 def test_a_servers_bad_call_is_the_policys_own_mistake(env, reply):
-    with chat_server(lambda body: reply if len(body["messages"]) == 2 else str(2 * number(body))) as (url, requests):
+    with chat_server(lambda body: reply if len(body["messages"]) == 2 else f"<think>Hm.</think>{2 * number(body)}") as (
+        url,
+        requests,
+    ):
         score = agentrl.evaluate(url, env=env)
     assert (score["success_rate"], score["invalid_actions"], score["failed_episodes"]) == (1, 0.5, 0)
-    error = next(each for each in requests if len(each["messages"]) > 2)["messages"][-1]
+    *_, said, error = next(each for each in requests if len(each["messages"]) > 2)["messages"]
+    assert all(json.loads(each["function"]["arguments"]) == {} for each in said.get("tool_calls", ()))
     assert error["content"].startswith("Error") and error["role"] == ("user" if isinstance(reply, str) else "tool")
 
 

@@ -23,6 +23,9 @@ from servers import chat_server
         ("1,450,000", "1450000", True),
         ("1450000", "1450001", False),
         ("51.0", "51", True),
+        ("(12.50)", "-12.5", True),
+        ("12-", "12", False),
+        ("#DIV/0!", "0", False),
         ("She pays 2*9=<<2*9=18>>18.\n#### 18", "She makes $18.00 a day.", True),
         ("18", "16 - 7 = 9 eggs, and 9 * 2 = 18", True),
         ("18", "**Answer:** 9 * 2 = 18", True),
@@ -30,6 +33,22 @@ from servers import chat_server
         ("0.5", r"\boxed{\frac{1}{2}}", True),
         ("-3", "It is \u22123.", True),
         ("0.3", "0.30000000000000004", True),
+        ("18", "#### Step 1: Eggs\n9\n#### Step 2: Money\n9*2=18\n\n\\boxed{18}", True),
+        ("18", "#### 2. Money\nThe answer is 18.", True),
+        ("18", "#### Final Answer\n18", True),
+        ("2", "#### Step 2: Money\nShe has none.", False),
+        ("2.5", r"\boxed{2\frac{1}{2}}", True),
+        ("-10", r"\boxed{-\$10}", True),
+        ("70000", r"\boxed{70\,000}", True),
+        ("2", r"\boxed{2^{10}}", False),
+        ("5000000", "Answer: 5 million", True),
+        ("45", "Answer: After 3 weeks he has 45 dollars.", True),
+        ("540", "James runs 540 meters in 1 week.", True),
+        ("24", "The area is 24 m^2.", True),
+        ("18", "The answer is not 18.", False),
+        ("18", "The answer is 18 dollars or 20 dollars.", False),
+        ("18", r"\boxed{17} or \boxed{18}", False),
+        ("18", "#### 18, 19, 20", False),
         ("18", "17 or 18", False),
         ("18", "#### 18 or 19", False),
         ("18", "16, 17, 18", False),
@@ -49,6 +68,14 @@ def test_number(right, reply, expected):
         ("B", "B or F", False),
         ("B", "", False),
         ("B", "(b)", True),
+        ("B", "B. This answer is correct because it is.", True),
+        ("B", "B is the correct answer: plants need light", True),
+        ("B", "A is tempting. The correct answer is B.", True),
+        ("B", "**B) Vitamin A**", True),
+        ("B", "B. E. coli", True),
+        ("B", "A good choice would be B.", True),
+        ("A", "A) is wrong. The right one is C", False),
+        ("spam", "It isn't spam.", False),
         ("B", "It is a clear B.", True),
         ("B", "B) Vitamin A", True),
         ("A", "A) one B) two", False),
@@ -68,6 +95,12 @@ def test_choice(right, reply, expected):
         ("New York", ' "new  york." ', True),
         ("New York", "The answer is New York.", True),
         ("York", "New York", False),
+        ("Paris", "**Answer: Paris**", True),
+        ("Paris", "#### Paris\nIt lies on the Seine.", True),
+        ("Paris", r"\boxed{\text{Paris}}", True),
+        ("10\u00b2", "102", False),
+        ('{"a": 1}', '{"a": true}', False),
+        ("[1, 2]", "```json\n[1.0,2]\n```", True),
         ("Paris", "Paris, London, Rome", False),
         ("007", "7", False),
         ("18", "180", False),
@@ -95,6 +128,26 @@ def play(tmp_path):
 def test_echoing_the_prompt_names_no_answer(play):
     assert play("Say the number 4", "question,answer\nSay the number 4,4", grader="number")[0] == 0
     assert play("Pick yes", "question,answer\nPick yes,yes", grader="choice")[0] == 0
+
+
+def test_a_list_as_the_answer_must_be_explained(play):
+    text = 'question,answer\nName one,"[""a"", ""b""]"'
+    assert [play(reply, text, lists=lists)[0] for lists in ("any", "whole") for reply in ("a", '["a","b"]')] == [
+        1,
+        0,
+        0,
+        1,
+    ]
+    with pytest.raises(UsageError, match=r"env\.lists=any"):
+        play("a", text)
+
+
+def test_a_file_with_decimal_commas_takes_either_mark(play):
+    assert [play(reply, "question;answer\nHalf of 7;3,5", grader="number")[0] for reply in ("3,5", "3.5", "35")] == [
+        1,
+        1,
+        0,
+    ]
 
 
 def test_weighted_graders_run_together_and_each_part_is_kept(play):

@@ -121,6 +121,9 @@ def test_cells_stay_as_typed(tmp_path_factory, cells, separator):
         ("question,answer,Answer\na,1,2", {}, "2 columns named 'answer'"),
         ("query,answer\na,1", {}, "no column 'prompt'.*env.prompt"),
         ("question,answers\na,1", {}, "Did you mean 'answers'.*env.answer"),
+        ("prompt,question,answer\na,b,1", {}, "both 'prompt' and 'question'"),
+        ("question,answer\na,#N/A", {}, "row 2: the answer is #N/A"),
+        ("question;answer\na;1.450", {"grader": "number"}, "decimal mark is unclear"),
         ("question,answer\n", {}, "has no rows"),
         ("", {}, "is empty"),
         ("question,answer\na,1\nb,many", {"grader": "number"}, "row 3: the answer 'many' is not one number"),
@@ -151,8 +154,8 @@ def test_one_decimal_comma_settles_the_column():
 
 
 def test_templates_and_chats():
-    file = saved("City Name,n,answer\n{n},007,x")
-    options = override({}, ['env.prompt={city name}: {"n": {n}} {{n}}'], {})["env"]
+    file = saved("City ($),n,answer\n{n},007,x")
+    options = override({}, ['env.prompt={city ($)}: {"n": {n}} {{n}}'], {})["env"]
     assert tasks_of(test_path=file, **options) == [['{n}: {"n": 007} {n}', "x"]]
 
     chat = [
@@ -173,6 +176,13 @@ def test_duplicates_stay_on_one_side_and_every_row_is_used():
     splits = [[right for _, right in tasks_of(split, path="tasks.csv")] for split in ("train", "validation", "test")]
     assert sum(map(len, splits)) == 300 and sum(len(set(each)) for each in splits) == 150
     assert 14 <= len(splits[2]) <= 50
+
+
+def test_duplicates_neither_fill_a_batch_nor_count_as_evidence():
+    make_env = env_factory("tasks", path=numbered([*range(20)] * 10))
+    assert len({make_env().reset(seed=task.seed)[0] for task in training_tasks(0, 0, 6, 1)}) == 6
+    score = agentrl.evaluate("expert", against="random", env={"id": "tasks", "test_path": "tasks.csv"})
+    assert (score["episodes"], score["tasks"], score["paired"]["tasks"]) == (200, 20, 20) and score["ci95"][0] < 0.85
 
 
 def test_the_held_out_tasks_outlast_edits_and_releases():

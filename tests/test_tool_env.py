@@ -200,7 +200,11 @@ class Slow(Desk):
     @tool
     def wait(self) -> None:
         time.sleep(600)
+    @tool
+    async def hand_off(self) -> None:
+        await asyncio.to_thread(time.sleep, 600)
 env = started(Slow)
+env.step(format_call("hand_off"))
 print(env.step(format_call("wait"))[0], env.step(format_call("echo", copy="alive"))[0])
 print("torch" in sys.modules, "agentrl" in sys.modules)
 """

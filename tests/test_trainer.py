@@ -205,7 +205,7 @@ def test_trl_sends_no_telemetry(tmp_path, monkeypatch):
 def test_a_run_whose_prompts_do_not_fit_stops(tmp_path):
     trainer = make_trainer(tmp_path, max_steps=10)
     trainer.make_env = Shop
-    trainer.sampler._context = 50
+    trainer.sampler.context = 50
     with pytest.raises(UsageError, match="does not fit in the context"):
         trainer.train()
 

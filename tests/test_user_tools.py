@@ -1,9 +1,11 @@
+import asyncio
 import json
 import socket
 import subprocess
 import sys
 import threading
 import time
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -69,7 +71,12 @@ def test_a_files_public_typed_functions_are_its_tools(start):
 
 @pytest.mark.parametrize(
     ("code", "message"),
-    [("x = 1", "has no tools"), ("def answer(a: int): ...", "Two tools are named 'answer'"), ("def (", "SyntaxError")],
+    [
+        ("x = 1", "has no tools"),
+        ("def answer(a: int): ...", "Two tools are named 'answer'"),
+        ("def (", "SyntaxError"),
+        ("import sqlite3\ndb = sqlite3.connect(':memory:')\ndef f(a: int): ...", "check_same_thread"),
+    ],
 )
 def test_a_bad_tools_file_is_refused(start, code, message):
     Path("tools.py").write_text(code)
@@ -116,14 +123,27 @@ def test_a_slow_step_changes_no_episode_and_holds_up_no_other(monkeypatch, trie)
     assert set(map(len, threads.values())) == {1}
 
 
+def test_async_functions_share_one_loop(start):
+    async def loop() -> int:
+        return id(asyncio.get_running_loop())
+
+    envs = [start(tools=[loop])[0] for _ in range(2)]
+    assert len({int(env.step(format_call("loop"))[0]) for env in envs}) == 1
+
+
 def test_a_model_trains_against_an_mcp_server(start, recipe):
     env = {"id": "tasks", "path": "tasks.csv", "mcp": {"command": str(SERVER), "only": ["paint"]}, "max_turns": 2}
-    Path("graders.py").write_text("def looked(messages):\n    return messages[-2]['content'] in ('red', 'blue')")
+    Path("graders.py").write_text("def looked(messages):\n    return 9 * (messages[-2]['content'] == 'blue')")
     env["grader"] = ["choice", "graders.py:looked"]
-    algorithm = {"name": "reinforce", "learning_rate": 3e-3, "format_weight": 0, "exploration_weight": 0}
-    settings = {"rollout": {"max_tokens": 60, "group": 8}, "lora": False, "updates": 10, "save_every": 10}
-    run = agentrl.train({**read_recipe(recipe), "env": env, "algorithm": algorithm, **settings})
-    assert run.metrics[0]["reward/looked"] < 0.6 and run.result["after"]["reward_parts"]["looked"] == 1
+    algorithm = {"name": "reinforce", "learning_rate": 5e-3, "format_weight": 0, "exploration_weight": 0}
+    settings = {"rollout": {"max_tokens": 60, "group": 12}, "lora": False, "updates": 6, "save_every": 6}
+    scoring = {"temperature": 0.7, "samples": 6}
+    run = agentrl.train({**read_recipe(recipe), "env": env, "algorithm": algorithm, **settings}, eval=scoring)
+    before, after = (
+        Counter(turn["observation"] for episode in run.transcripts(stage) for turn in episode["turns"])
+        for stage in ("before", "after")
+    )
+    assert before["blue"] < 2 * before["red"] and after["blue"] > 4 * after["red"] + 4, (before, after)
 
 
 def test_an_mcp_servers_faults(start):

@@ -50,9 +50,7 @@ def write_export(run: Run, recipe: Recipe, game: Game, folder: Path) -> dict[str
             "algorithm": recipe.algorithm.name,
             **_prompt(recipe, game),
             "sampling": {"temperature": recipe.eval.temperature, "max_tokens": _longest_reply(recipe)},
-            "scores": {
-                name: {**each, "first_failure": None} for name, each in {**scores, "without_grammar": score}.items()
-            },
+            "scores": _without_failures({**scores, "without_grammar": score}),
         }
         (draft / "agent.json").write_text(json.dumps(agent, indent=2, ensure_ascii=False) + "\n", "utf-8", "replace")
         card = jinja2.Template(files(__package__).joinpath("model_card.md.jinja").read_text("utf-8"), trim_blocks=True)
@@ -91,6 +89,13 @@ def _write_model(source: Path, recipe: Recipe, folder: Path) -> ChatFormat:
     tokenizer.chat_template = servable_template(tokenizer, recipe.rollout.thinking > 0)
     tokenizer.save_pretrained(folder)
     return chat
+
+
+def _without_failures(scores: Any) -> Any:
+    """Their messages may name private paths and hosts."""
+    if not isinstance(scores, dict):
+        return scores
+    return {key: None if key == "first_failure" else _without_failures(value) for key, value in scores.items()}
 
 
 def _longest_reply(recipe: Recipe) -> int:

@@ -51,7 +51,7 @@ class Grammars:
             "call: " + " | ".join(f"tool_{index}" for index in range(len(tools))),
         ]
         for index, function in enumerate(tool["function"] for tool in tools):
-            schema = json.dumps({**function["parameters"], "x-guidance": _JSON_STYLE})
+            schema = json.dumps({**_closed(function["parameters"]), "x-guidance": _JSON_STYLE})
             # The space before the arguments is left as text, since tokenizers join it to what follows.
             head = function["name"] + form.middle.rstrip()
             space = self._literal(form.middle.removeprefix(form.middle.rstrip()))
@@ -76,6 +76,16 @@ class Grammars:
             cause = matcher.get_error().splitlines()[0]
             raise UsageError(f"The environment's actions make no grammar: {cause}. rollout.grammar=false needs none.")
         return matcher
+
+
+def _closed(schema: Any) -> Any:
+    """An object that lists its properties gets no others. JSON Schema would let the model invent any."""
+    if isinstance(schema, list):
+        return list(map(_closed, schema))
+    if not isinstance(schema, dict):
+        return schema
+    lists_them = schema.get("type") == "object" and "properties" in schema
+    return {**({"additionalProperties": False} if lists_them else {}), **{k: _closed(v) for k, v in schema.items()}}
 
 
 def _quote(text: str) -> str:

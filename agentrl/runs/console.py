@@ -44,11 +44,13 @@ def format_score(score: dict[str, Any]) -> str:
     )
     parts = [mean_return, success] if "return_ci95" in score else [success, mean_return]
     text = ", ".join([*filter(None, parts), f"{score['episodes']} {score['split']} episodes"])
+    text += f" of {score['tasks']} tasks" if score.get("tasks", score["episodes"]) != score["episodes"] else ""
     text += f", grammar {'on' if score['grammar'] else 'off'}" if "grammar" in score else ""
     if score["truncated_episodes"]:
         text += f"; {score['truncated_episodes']} truncated"
     if score.get("failed_episodes"):
-        text += f"; {score['failed_episodes']} more failed and are left out ({score['first_failure']})"
+        text += f"; {score['failed_episodes']} more failed and are left out"
+        text += f" ({score['first_failure']})" if score["first_failure"] else ""
     if "expected_return" in score:
         text += (
             f"; exactly {score['expected_return']:.4g} on average, where the optimum is {score['optimal_return']:.4g}"

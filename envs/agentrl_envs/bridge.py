@@ -28,7 +28,6 @@ class AsText(gymnasium.Wrapper):
         super().__init__(with_time_limit(env))
         self._first_action = int(env.action_space.start)
         self.observation_space = self.action_space = AnyText()
-        self.turn_limit = time_limit(self.env)
         self._narration = narrate(env)
         self._expert: Expert | None = None
 
@@ -36,7 +35,8 @@ class AsText(gymnasium.Wrapper):
         observation, _ = self.env.reset(seed=seed)
         self._random, self._total_reward = np.random.default_rng(seed).spawn(1)[0], 0.0
         system = f"{self._narration.rules}\nReply with one of: {', '.join(self._narration.moves)}."
-        return self._narration.describe(observation), {"system": system, "actions": self._narration.moves}
+        info = {"system": system, "actions": self._narration.moves, "turn_limit": time_limit(self.env)}
+        return self._narration.describe(observation), info
 
     def step(self, action: str) -> tuple[str, float, bool, bool, dict[str, Any]]:
         moves, move = self._narration.moves, action.strip().lower()
@@ -58,7 +58,6 @@ def reset_as_text(env: gymnasium.Env, seed: int, split: str) -> tuple[gymnasium.
     if not isinstance(observation, str) and has_classic_spaces(env):
         env = AsText(env)
         observation, info = env.reset(seed=seed)
-        info["turn_limit"] = env.turn_limit
     return env, observation, info
 
 

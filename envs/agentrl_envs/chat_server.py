@@ -1,11 +1,12 @@
 """A client for OpenAI-compatible servers, as a judge or as the policy to score."""
 
 import os
+import re
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
-from pydantic import Field, NonNegativeInt, PositiveFloat
+from pydantic import Field, HttpUrl, NonNegativeInt, PositiveFloat
 
 from agentrl_envs.calls import Message
 from agentrl_envs.errors import ServiceUnavailable, UsageError, import_extra
@@ -40,11 +41,12 @@ def secret(variable: str) -> str:
 
 
 def check_url(url: str) -> None:
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname:
-        raise UsageError(f"'{url}' is not a URL such as http://localhost:8000/v1.")
-    if parts.username or parts.password:
-        raise UsageError("A URL is stored with the results, so it may not hold a password. Name a variable instead.")
+    if re.search(r"(?i)//[^/]*@|[?&][\w-]*(key|token|secret)=", url):
+        raise UsageError("A URL is stored with the results, so it may not hold a secret. Name a variable instead.")
+    try:
+        HttpUrl(url)
+    except ValueError:
+        raise UsageError(f"'{url}' is not a URL such as http://localhost:8000/v1.") from None
 
 
 class ChatServer:
@@ -59,6 +61,8 @@ class ChatServer:
         trusted = self._host in {_OPENAI, *_LOOPBACK, urlsplit(os.environ.get("OPENAI_BASE_URL", "")).hostname}
         usual = os.environ.get("OPENAI_API_KEY") if trusted else None
         self._key = secret(options.api_key_env) if options.api_key_env else usual or "no-key-was-given"
+        if not self._key.isascii():
+            raise UsageError("The key has a character that is not ASCII, perhaps from pasting.")
         self._client = openai.OpenAI(
             base_url=self.url, api_key=self._key, max_retries=options.retries, timeout=options.request_seconds
         )

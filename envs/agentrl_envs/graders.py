@@ -6,20 +6,25 @@ import string
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from decimal import Decimal
+from fractions import Fraction
 from functools import partial
 from typing import Any, Literal
 
 from pydantic import NonNegativeFloat, PrivateAttr
 
-from agentrl_envs import answers, user_code
+from agentrl_envs import answers, numerals, user_code
 from agentrl_envs.calls import Message
 from agentrl_envs.errors import UsageError, suggest
 from agentrl_envs.grades import Grade
 from agentrl_envs.options import Options
 from agentrl_envs.tables import Row, Table
-from agentrl_envs.worker import Overdue, Worker
+from agentrl_envs.worker import Overdue, Worker, call_plain
 
 MAX_CHOICES = 1_000
+_SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!"}
+_PLAIN_INTEGER = re.compile(r"-?\d{1,99}").fullmatch
+_PLAIN_DECIMAL = re.compile(r"-?\d{1,99}\.\d{1,99}").fullmatch
 _DECIMAL_COMMA = re.compile(r"\D*(\d+|\d{1,3}([. ]\d{3})+),(\d{1,2}|\d{4,})\D*|\D*(0|\d{4,}|\d+\.\d{3}),\d+\D*")
 _DECIMAL_POINT = re.compile(r"\.(\d{1,2}|\d{4,})(?!\d)|,\d{3}[,.]\d|\b0\.\d")
 
@@ -29,7 +34,7 @@ class Attempt:
     reply: str
     task: Row
     messages: list[Message]
-    rights: list[str]
+    rights: tuple[str, ...]
     """The accepted answers."""
 
 
@@ -38,18 +43,23 @@ class Grader(Options):
     name: str = ""
     weight: float = 1.0
 
-    def prepare(self, table: Table, rights: list[list[str]] | None) -> None:
+    def prepare(self, table: Table, rights: list[tuple[str, ...]] | None) -> None:
         """Check a file's answers before any episode. `rights` may be changed in place."""
 
     def grade(self, attempt: Attempt) -> Grade:
         raise NotImplementedError
 
+    def spell(self, right: str) -> str:
+        """An answer's cell as an agent should give it."""
+        return right.rpartition("####")[2].strip()
+
 
 class Exact(Grader):
-    def prepare(self, table: Table, rights: list[list[str]] | None) -> None:
+    def prepare(self, table: Table, rights: list[tuple[str, ...]] | None) -> None:
         if rights is None:
             table.require("answer", "Name the answer's column as env.answer.")
-        table.refuse((index, "the answer is empty") for index, each in enumerate(rights or ()) if not each)
+        bad = ((index, each) for index, each in enumerate(rights or ()) if not each or each[0] in _SPREADSHEET_ERRORS)
+        table.refuse((index, f"the answer is {each[0] if each else 'empty'}") for index, each in bad)
 
     def grade(self, attempt: Attempt) -> Grade:
         reply, prompt = attempt.reply, next(each for each in attempt.messages if each["role"] == "user")["content"]
@@ -64,21 +74,29 @@ class Exact(Grader):
 class Number(Exact):
     tolerance: NonNegativeFloat = 0.0
     decimal: Literal[".", ","] | None = None
+    _reads_commas: bool = False
 
-    def prepare(self, table: Table, rights: list[list[str]] | None) -> None:
+    def prepare(self, table: Table, rights: list[tuple[str, ...]] | None) -> None:
         super().prepare(table, rights)
         rights = rights or []
-        spelled = {right for each in rights for right in each if not right.isdecimal()}
+        spelled = {right for each in rights for right in each if not _PLAIN_INTEGER(right)}
         if (self.decimal or _decimal_mark(table, spelled)) == ",":
-            swap = str.maketrans({",": ".", ".": ",", " ": "\u00a0"})
-            rights[:] = [[right.translate(swap) for right in each] for each in rights]
-            spelled = {right.translate(swap) for right in spelled}
+            self._reads_commas = True
+            rights[:] = [tuple(map(numerals.with_decimal_point, each)) for each in rights]
+            spelled = set(map(numerals.with_decimal_point, spelled))
+        spelled = {right for right in spelled if not _PLAIN_DECIMAL(right)}
         if bad := {right for right in spelled if answers.right_number(right) is None}:
             problems = ((index, right) for index, each in enumerate(rights) for right in each if right in bad)
             table.refuse((index, f"the answer {right!r:.60} is not one number") for index, right in problems)
 
     def matches(self, reply: str, right: str) -> bool:
-        return answers.is_number(reply, right, self.tolerance)
+        readings = [reply, numerals.with_decimal_point(reply)] if self._reads_commas and "," in reply else [reply]
+        return any(answers.is_number(each, right, self.tolerance) for each in readings)
+
+    def spell(self, right: str) -> str:
+        number = answers.right_number(right) or Fraction()
+        decimal = f"{Decimal(number.numerator) / number.denominator:f}"
+        return decimal if Fraction(decimal) == number else str(number)
 
 
 class Choice(Exact):
@@ -89,11 +107,11 @@ class Choice(Exact):
     def options(self) -> list[str]:
         """The given ones, or else the files' answers. Letters run from A."""
         seen = sorted(self._seen.values())
-        if not self.choices and all(len(each) == 1 and each in string.ascii_letters for each in seen):
+        if not self.choices and all(len(each) == 1 and each.upper() in "ABCDEFGHIJ" for each in seen):
             return list(string.ascii_uppercase[: ord(max(map(str.upper, seen))) - ord("A") + 1])
         return list(self.choices) or seen
 
-    def prepare(self, table: Table, rights: list[list[str]] | None) -> None:
+    def prepare(self, table: Table, rights: list[tuple[str, ...]] | None) -> None:
         super().prepare(table, rights)
         self._seen = {right.casefold(): right for each in rights or () for right in each} | self._seen
         if len(self._seen) > MAX_CHOICES:
@@ -112,7 +130,7 @@ class Choice(Exact):
 class Function(Grader):
     def grade(self, attempt: Attempt) -> Any:
         given = {"reply": attempt.reply, "task": attempt.task, "messages": attempt.messages}
-        result = self.type(**{name: given[name] for name in _parameters(self.type)})
+        result = call_plain(self.type, **{name: given[name] for name in _parameters(self.type)})
         return _awaited(result) if inspect.isawaitable(result) else Grade.of(result)
 
 
@@ -163,6 +181,7 @@ def _read(given: Any) -> Grader:
         inspect.signature(function).bind(**dict.fromkeys(_parameters(function)))
     except TypeError as error:
         raise UsageError(f"The grader '{name}' may take reply, task and messages, but is {error}.") from None
+    user_code.check_threads(function)
     return Function.read({"name": name, **options, "type": function}, "env.grader")
 
 
@@ -182,8 +201,9 @@ def _decimal_mark(table: Table, answers: set[str]) -> str:
     commas = sorted(answer for answer in short if "," in answer)
     comma = next(filter(_DECIMAL_COMMA.fullmatch, commas), None)
     point = next(filter(_DECIMAL_POINT.search, short), None)
-    if (comma and point) or (commas and not comma and not point and table.separator == ";"):
-        example = f"both {comma!r} and {point!r}" if comma else repr(commas[0])
+    grouped = commas or [answer for answer in short if re.search(r"(?<![\d.])[1-9]\d{0,2}\.\d{3}\b", answer)]
+    if (comma and point) or (grouped and not comma and not point and table.separator == ";"):
+        example = f"both {comma!r} and {point!r}" if comma else repr(min(grouped))
         raise UsageError(
             f"{table.source} has {example} as an answer, so its decimal mark is unclear. "
             """Say which it is: env.grader='{type: number, decimal: "."}', or ","."""

@@ -3,7 +3,6 @@
 import re
 from pathlib import Path
 
-from agentrl_envs.answers import right_number
 from agentrl_envs.calculator import calculator
 from agentrl_envs.calls import format_call, parse_calls
 from agentrl_envs.tasks import Tasks
@@ -43,6 +42,4 @@ class Gsm8k(Tasks):
         for expression in re.findall(r"<<([^=>]*)=", solution) if len(self._actions) + 1 < self.max_turns else ():
             if parse_calls(reply := format_call("calculator", expression=expression))[0] not in made:
                 return reply
-        number = right_number(solution) or 0
-        value = str(number if number.denominator == 1 else float(number))
-        return format_call("answer", value=value) if self.require_call else f"#### {value}"
+        return super().expert() if self.require_call else f"#### {super().expert()}"

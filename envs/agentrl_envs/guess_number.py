@@ -1,5 +1,7 @@
 """`guess-number`: find a secret number from hints of higher and lower."""
 
+from typing import Any
+
 from agentrl_envs.puzzle import Puzzle
 from agentrl_envs.splits import fingerprint
 
@@ -21,6 +23,10 @@ class GuessNumber(Puzzle):
         self._secret = SECRETS[seed % HIGHEST]
         self._low, self._high = 1, HIGHEST
         self._hint = f"Guess my number from 1 to {HIGHEST}."
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[str, dict[str, Any]]:
+        observation, info = super().reset(seed=seed, options=options)
+        return observation, {**info, "task_id": f"{fingerprint(str(self._secret)):x}"}
 
     def play(self, move: str) -> bool | None:
         guess = int(move)

@@ -26,7 +26,7 @@ class Judge(Grader, ServerOptions):
     pass_mark: float = Field(0.7, ge=0, le=1)
     _server: ChatServer | None = None
 
-    def prepare(self, table: Table, rights: list[list[str]] | None) -> None:
+    def prepare(self, table: Table, rights: list[tuple[str, ...]] | None) -> None:
         self._server = self._server or ChatServer(self.url, self)
 
     def grade(self, attempt: Attempt) -> Grade:
@@ -49,6 +49,6 @@ def _score_in(verdict: str) -> float | None:
     # As JSON first, so that a score which the reason quotes from the reply is not taken for the judge's own.
     with suppress(ValueError, TypeError, KeyError, RecursionError):
         return float(json.loads(verdict[verdict.index("{") : verdict.rindex("}") + 1])["score"])
-    number = rf"(\d+(?:\.\d+)?)(?: ?/ ?{TOP_SCORE})?(?![\d/]|\.\d)"
+    number = rf"(\d+(?:\.\d+)?)(?:(?: ?/ ?| out of ){TOP_SCORE})?(?![\d/-]|\.\d| out of)"
     scores = re.findall(rf"(?:\A(?=[\d./ ]+\Z)|\bscore[\s\"*:=]*(?:is |of )?){number}", verdict, re.IGNORECASE)
     return float(scores[0]) if len(set(scores)) == 1 else None

@@ -4,7 +4,6 @@ import asyncio
 import atexit
 import shlex
 import sys
-import threading
 from concurrent.futures import Future, wait
 from functools import cache, partial
 from typing import Any
@@ -13,6 +12,7 @@ from agentrl_envs.chat_server import check_url, secret
 from agentrl_envs.errors import ServiceUnavailable, ToolError, UsageError, describe, import_extra, suggest
 from agentrl_envs.options import Options
 from agentrl_envs.tools import Tool
+from agentrl_envs.worker import lasting_loop
 
 CONNECT_SECONDS = 60
 
@@ -34,7 +34,7 @@ def mcp_tools(given: Any) -> list[Tool]:
     if not isinstance(given, dict):
         given = {"url" if str(given).startswith(("http://", "https://")) else "command": str(given)}
     server = Server.read(given, "env.mcp")
-    if bool(server.url) == bool(server.command):
+    if bool(server.url) == bool((server.command or "").strip()):
         raise UsageError("env.mcp needs either a url or a command.")
     tools = _connection(server.model_dump_json()).tools()
     for name in set(server.only or ()) - tools.keys():
@@ -48,13 +48,12 @@ def _connection(server: str) -> "_Connection":
 
 
 class _Connection:
-    """Lives on an event loop of its own, and is made anew after the server has gone."""
+    """It is made anew after the server has gone."""
 
     def __init__(self, server: Server) -> None:
         self._mcp, self._server = import_extra("mcp", "mcp"), server
         self._name = f"The MCP server '{server.url or server.command}'"
-        self._loop = asyncio.new_event_loop()
-        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+        self._loop = lasting_loop("mcp")
         self._session: asyncio.Task[None] | None = None
         self._ready: asyncio.Future[Any]
         self._leave: asyncio.Event

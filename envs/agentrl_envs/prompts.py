@@ -10,7 +10,8 @@ from agentrl_envs.tables import Row, Table
 
 USUAL_COLUMNS = ("prompt", "question", "messages")
 # Other braces, as in JSON, are text. Doubling makes text of these too.
-_FIELD = re.compile(r"\{(\{[\w -]+\})\}|\{(\w[\w -]*)\}")
+_FIELD = re.compile(r"\{(\{[\w -]+\})\}|\{([^{}\n]+)\}")
+_SURELY_A_NAME = re.compile(r"\w[\w -]*")
 
 
 def as_text(cell: Any) -> str:
@@ -31,15 +32,19 @@ class Prompt:
                 raise UsageError(f"env.prompt: {error}.") from None
             fields = (name for each in self._templates for _, name in _FIELD.findall(each["content"]) if name)
             self.columns = list(dict.fromkeys(fields))
-            if not self.columns:
-                raise UsageError("env.prompt names no column. In a template, write a column as {name}.")
         else:
             self.columns = [given] if given else list(USUAL_COLUMNS)
 
     def used(self, table: Table) -> list[str]:
         if self._templates:
-            return [table.require(name, "It is in env.prompt.") for name in self.columns]
-        return [table.find(*self.columns) or table.require(self.columns[0], "Name the prompt's column as env.prompt.")]
+            names = [name for name in self.columns if table.find(name) or _SURELY_A_NAME.fullmatch(name)]
+            if not names:
+                raise UsageError("env.prompt names no column. In a template, write a column as {name}.")
+            return [table.require(name, "It is in env.prompt.") for name in names]
+        found, advice = list(filter(None, map(table.find, self.columns))), "Name the prompt's column as env.prompt."
+        if len(found) > 1:
+            raise UsageError(f"{table.source} has both '{found[0]}' and '{found[1]}'. {advice}")
+        return found or [table.require(self.columns[0], advice)]
 
     def identities(self, table: Table) -> list[str]:
         """For each row, the text that makes it the task it is. Rows that make no prompt are refused."""
@@ -62,7 +67,7 @@ class Prompt:
         if self._templates:
 
             def fill(field: re.Match[str]) -> str:
-                return field[1] or as_text(row[field[2]])
+                return field[1] or (as_text(row[field[2]]) if field[2] in row else field[0])
 
             return [{**each, "content": _FIELD.sub(fill, each["content"])} for each in self._templates], None
         cell = next(row[name] for name in self.columns if name in row)

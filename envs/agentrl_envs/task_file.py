@@ -45,6 +45,11 @@ class TaskFile:
         self._rows = {split: np.argsort(each, kind="stable") for split, each in marks.items()}
         if path:
             self._divide(marks["train"][self._rows["train"]], marks.get("test"), test_share)
+        for split, rows in self._rows.items():
+            # Each task comes once before any duplicate does.
+            own = marks[self._home(split)][rows]
+            self._rows[split] = rows[np.argsort(np.arange(len(own)) - np.searchsorted(own, own), kind="stable")]
+        self._marks = marks
 
     def count(self, split: str) -> int:
         if not len(self._rows.get(split, ())):
@@ -59,12 +64,17 @@ class TaskFile:
     def draw(self, split: Split, seed: int) -> tuple[Table, int]:
         """Consecutive seeds take each row once before they take any again."""
         place = (seed - FIRST_SEED[split]) % self.count(split)
-        table = self.tables["test" if split == "test" and "test" in self.tables else "train"]
-        return table, int(self._rows[split][place])
+        return self.tables[self._home(split)], int(self._rows[split][place])
+
+    def identity(self, split: Split, index: int) -> str:
+        return f"{self._marks[self._home(split)][index]:016x}"
 
     def rows(self, split: Split) -> Iterator[Row]:
         places = (self.draw(split, FIRST_SEED[split] + number) for number in range(self.count(split)))
         return (table.row(index) for table, index in places)
+
+    def _home(self, split: str) -> str:
+        return split if split in self.tables else "train"
 
     def _divide(self, marks: np.ndarray, test_marks: np.ndarray | None, test_share: float | None) -> None:
         order = self._rows["train"]

@@ -8,14 +8,13 @@ from typing import Any
 from pydantic import PositiveFloat, PositiveInt
 
 from agentrl_envs import graders
-from agentrl_envs.answers import marked
-from agentrl_envs.calls import Message, action_of, format_call, read_tools, said_by_user
+from agentrl_envs.answer_key import AnswerKey, Lists
+from agentrl_envs.calls import Message, format_call, read_tools, said_by_user
 from agentrl_envs.errors import ToolError, UsageError
 from agentrl_envs.options import checked
-from agentrl_envs.prompts import Prompt, as_text
+from agentrl_envs.prompts import Prompt
 from agentrl_envs.sharing import shared
 from agentrl_envs.splits import Split
-from agentrl_envs.tables import Table
 from agentrl_envs.task_file import TaskFile
 from agentrl_envs.tool_env import ToolEnv
 from agentrl_envs.tools import Tool, tools_in
@@ -38,6 +37,7 @@ class Tasks(ToolEnv):
         test_path: str | Path | None = None,
         prompt: str | list[dict[str, Any]] | None = None,
         answer: str | None = None,
+        lists: Lists = None,
         grader: Any = "exact",
         tools: Any = None,
         mcp: Any = None,
@@ -50,8 +50,8 @@ class Tasks(ToolEnv):
         grader_seconds: PositiveFloat = 300.0,
         max_result_characters: PositiveInt = ToolEnv.max_result_characters,
     ) -> None:
-        self._graders, self._own_tools, self._prompt, self._task_file, self._rights = shared(
-            _prepare, path, test_path, prompt, answer, part, grader, tools, mcp
+        self._graders, self._own_tools, self._prompt, self._task_file, self._key = shared(
+            _prepare, path, test_path, prompt, answer, lists, part, grader, tools, mcp
         )
         self.instructions, self.max_turns, self.max_calls = system, max_turns, max_calls
         self.tool_seconds, self.max_result_characters = tool_seconds, max_result_characters
@@ -61,7 +61,7 @@ class Tasks(ToolEnv):
 
     def setup(self) -> list[Message]:
         messages, _ = self._prompt.render(self.task)
-        self._accepted = self._rights.of(*self._row)
+        self._accepted = self._key.of(*self._row)
         return messages
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[str, dict[str, Any]]:
@@ -82,7 +82,7 @@ class Tasks(ToolEnv):
         elif isinstance(main, graders.Number):
             value = _NUMBER
         elif isinstance(main, graders.Exact):
-            value = _TEXT | {"maxLength": max(_SHORTEST_BOUND, 2 * self._rights.longest)}
+            value = _TEXT | {"maxLength": max(_SHORTEST_BOUND, 2 * self._key.longest)}
         parameters = {"type": "object", "properties": {"value": value}, "required": ["value"]}
         answer = _Answer("answer", "Give the final answer.", parameters | {"additionalProperties": False}, self.answer)
         return [*self._own_tools, answer]
@@ -95,10 +95,8 @@ class Tasks(ToolEnv):
         """Gives the file's answer straight away."""
         if not self._accepted:
             raise UsageError("These tasks have no answer column, so there is no expert.")
-        right = self._accepted[0]
-        if self.require_call:
-            return format_call("answer", value=((marked(right) or right) if "####" in right else right).strip())
-        return right
+        right = graders.heaviest(self._graders).spell(self._accepted[0])
+        return format_call("answer", value=right) if self.require_call else right
 
     def held_out_prompts(self, split: Split) -> Iterator[tuple[str, ...]]:
         assert self._task_file is not None
@@ -115,39 +113,9 @@ class _Answer(Tool):
         return {"value": value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}
 
 
-class _Rights:
-    """The accepted answers of every row, checked by the graders."""
-
-    def __init__(self, file: TaskFile, prompt: Prompt, column: str | None, judges: list[graders.Grader]) -> None:
-        self._by_table: dict[int, list[list[str]]] = {}
-        for table in file.tables.values():
-            rights = self._read(table, prompt, column)
-            for grader in judges:
-                grader.prepare(table, rights)
-            self._by_table[id(table)] = rights or []
-        self.longest = max(
-            (len(right) for rows in self._by_table.values() for each in rows for right in each), default=0
-        )
-
-    def of(self, table: Table, index: int) -> list[str]:
-        rows = self._by_table[id(table)]
-        return rows[index] if rows else []
-
-    def _read(self, table: Table, prompt: Prompt, column: str | None) -> list[list[str]] | None:
-        if found := table.require(column, "It is env.answer.") if column else table.find("answer"):
-            if found in prompt.used(table):
-                raise UsageError(f"env.prompt would show the agent the answer's column, '{found}'.")
-            cells = table.cells(found)
-        elif any(replies := prompt.replies(table)):
-            cells = [reply and action_of(reply) for reply in replies]
-        else:
-            return None
-        return [list(filter(None, map(as_text, cell if isinstance(cell, list) else [cell]))) for cell in cells]
-
-
 def _prepare(
-    path: Any, test_path: Any, given_prompt: Any, answer: str | None, part: str | None, grader: Any, code: Any, mcp: Any
-) -> tuple[list[graders.Grader], list[Tool], Prompt, TaskFile, _Rights]:
+    path: Any, test_path: Any, given_prompt: Any, answer: Any, lists: Lists, part: Any, grader: Any, code: Any, mcp: Any
+) -> tuple[list[graders.Grader], list[Tool], Prompt, TaskFile, AnswerKey]:
     judges, prompt = graders.read_graders(grader), Prompt(given_prompt)
     tools = tools_in(code, skip=[each.type for each in judges]) if code else []
     if mcp:
@@ -158,7 +126,7 @@ def _prepare(
     for name in {name for name in names if names.count(name) > 1}:
         raise UsageError(f"Two tools are named '{name}'{' (one is built in)' * (name == 'answer')}. Rename one.")
     file = shared(_read, path, test_path, given_prompt, answer, part, files=[path, test_path])
-    return judges, tools, prompt, file, _Rights(file, prompt, answer, judges)
+    return judges, tools, prompt, file, AnswerKey(file, prompt, answer, lists, judges)
 
 
 def _read(path: Any, test_path: Any, given_prompt: Any, answer: str | None, part: str | None) -> TaskFile:

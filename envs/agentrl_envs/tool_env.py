@@ -166,7 +166,7 @@ class ToolEnv(gymnasium.Env[str, str]):
         number = int(self.np_random.integers(2**31)) if seed is None else seed
         self._row = table, index = self._task_file.draw(self.split, number)
         self.task = table.row(index)
-        return {"task_source": table.where(index)}
+        return {"task_source": table.where(index), "task_id": self._task_file.identity(self.split, index)}
 
     def _run(self, worker: Worker, call: Call, info: dict[str, Any]) -> dict[str, str]:
         try:

@@ -5,7 +5,7 @@ import re
 import typing
 import warnings
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Annotated, Any, TypeVar
 
 import docstring_parser
@@ -14,6 +14,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from agentrl_envs import user_code
 from agentrl_envs.errors import ToolError, UsageError
+from agentrl_envs.worker import call_plain
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -91,7 +92,11 @@ class TypedTool(Tool):
             parameters = self._arguments.model_json_schema(schema_generator=_WithoutTitles)
         except pydantic.PydanticUserError as error:
             raise UsageError(f"Tool '{name}' has a parameter that JSON cannot express: {error.message}") from error
-        super().__init__(name, docstring.description or "", parameters, None if takes_self else method)
+        if not takes_self:
+            user_code.check_threads(method)
+        super().__init__(
+            name, docstring.description or "", parameters, None if takes_self else partial(call_plain, method)
+        )
 
     def check(self, arguments: Any) -> dict[str, Any]:
         """The arguments as the method's own types, or a `ToolError` that says what to mend."""

@@ -1,15 +1,20 @@
 """Loads what a recipe names as `module:Name` or `file.py:Name`."""
 
 import importlib.util
+import inspect
 import pkgutil
+import sqlite3
 import sys
 import zlib
+from collections.abc import Callable
+from contextlib import closing
 from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from agentrl_envs.errors import UsageError, describe, suggest
+from agentrl_envs.worker import Worker
 
 
 def load(name: str, kind: str) -> Any:
@@ -19,6 +24,19 @@ def load(name: str, kind: str) -> Any:
         others = [key for key, value in vars(module).items() if callable(value)]
         raise UsageError(f"{source} has no {kind} '{attribute}'. {suggest(attribute, others)}")
     return getattr(module, attribute)
+
+
+def check_threads(function: Callable[..., Any]) -> None:
+    """Refuse a function whose every call would fail, for which the agent would be blamed."""
+    for name, value in getattr(inspect.unwrap(function), "__globals__", {}).items():
+        if isinstance(value, sqlite3.Connection):
+            try:
+                with closing(Worker()) as worker:
+                    worker.submit(value.cursor).result()
+            except sqlite3.ProgrammingError as error:
+                if "thread" in str(error):
+                    advice = "Connect inside the function, or with check_same_thread=False."
+                    raise UsageError(f"The SQLite connection '{name}' cannot be used from threads. {advice}") from None
 
 
 def import_source(source: str, kind: str) -> ModuleType:

@@ -1,4 +1,4 @@
-"""Runs an episode's own code under a time limit."""
+"""Runs users' code under a time limit, on threads that cannot keep the process alive."""
 
 import asyncio
 import inspect
@@ -6,23 +6,24 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Future, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import closing
+from functools import cache, partial
 from typing import Any
 
 # How long an overdue coroutine gets to notice that it was cancelled.
 _GRACE_SECONDS = 0.2
+_starting = threading.Lock()
 
 
 class Overdue(Exception):
     """A function ran past its time limit."""
 
-    def __init__(self, seconds: float) -> None:
+    def __init__(self, seconds: float | None) -> None:
         super().__init__(f"timed out after {seconds:g} seconds")
 
 
 class _Thread(threading.Thread):
-    """A daemon, unlike an executor's threads: a call that never returns cannot keep the process alive."""
-
     def __init__(self) -> None:
         super().__init__(daemon=True)
         self.jobs: queue.SimpleQueue[Any] = queue.SimpleQueue()
@@ -30,14 +31,13 @@ class _Thread(threading.Thread):
         self.start()
 
     def run(self) -> None:
-        runner = asyncio.Runner()
-        for function, seconds, result in iter(self.jobs.get, None):
-            try:
-                value = function()
-                result.set_result(runner.run(_limited(value, seconds)) if inspect.iscoroutine(value) else value)
-            except BaseException as error:
-                result.set_exception(error)
-        runner.close()
+        with closing(asyncio.Runner(loop_factory=_new_loop)) as runner:
+            for function, seconds, result in iter(self.jobs.get, None):
+                try:
+                    value = function()
+                    result.set_result(runner.run(_limited(value, seconds)) if inspect.iscoroutine(value) else value)
+                except BaseException as error:
+                    result.set_exception(error)
 
 
 class Worker:
@@ -55,9 +55,15 @@ class Worker:
         result, deadline = self.submit(function, seconds), time.monotonic() + seconds + _GRACE_SECONDS
 
         def finish() -> Any:
-            if not wait([result], deadline - time.monotonic()).done:
-                self.close()
-                self._thread = _Thread()
+            done = False
+            try:
+                done = bool(wait([result], deadline - time.monotonic()).done)
+            finally:
+                # After Ctrl-C too, or the clean-up would queue behind a stuck call.
+                if not done:
+                    self.close()
+                    self._thread = _Thread()
+            if not done:
                 raise Overdue(seconds)
             return result.result()
 
@@ -65,6 +71,7 @@ class Worker:
 
     def submit(self, function: Callable[[], Any], seconds: float | None = None) -> Future[Any]:
         result: Future[Any] = Future()
+        result.set_running_or_notify_cancel()
         self._thread.jobs.put((function, seconds, result))
         return result
 
@@ -78,7 +85,44 @@ def left_behind() -> bool:
     return getattr(threading.current_thread(), "dismissed", False)
 
 
-async def _limited(coroutine: Coroutine[Any, Any, Any], seconds: float) -> Any:
+def lasting_loop(name: str) -> asyncio.AbstractEventLoop:
+    """An event loop that runs as long as the process does."""
+    with _starting:
+        return _lasting_loop(name)
+
+
+def call_plain(function: Callable[..., Any], /, **arguments: Any) -> Any:
+    """Call a function that belongs to no episode. Async ones share a loop, since they may share a client or a lock."""
+
+    async def elsewhere(coroutine: Coroutine[Any, Any, Any]) -> Any:
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(coroutine, lasting_loop("functions")))
+
+    value = function(**arguments)
+    return elsewhere(value) if inspect.iscoroutine(value) else value
+
+
+@cache
+def _lasting_loop(name: str) -> asyncio.AbstractEventLoop:
+    loop = _new_loop()
+    threading.Thread(target=loop.run_forever, name=name, daemon=True).start()
+    return loop
+
+
+class _Daemons(ThreadPoolExecutor):
+    """For `asyncio.to_thread`. Python waits at exit for an ordinary executor's threads."""
+
+    def submit(self, function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Future[Any]:
+        with closing(Worker()) as worker:
+            return worker.submit(partial(function, *arguments, **options))
+
+
+def _new_loop() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    loop.set_default_executor(_Daemons())
+    return loop
+
+
+async def _limited(coroutine: Coroutine[Any, Any, Any], seconds: float | None) -> Any:
     try:
         async with asyncio.timeout(seconds) as limit:
             return await coroutine

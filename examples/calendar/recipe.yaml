@@ -5,4 +5,4 @@ env:
   tools: tools.py
   system: Work it out with a tool, then answer.
   max_turns: 2
-updates: 40
+updates: 30
