@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -133,7 +134,21 @@ def _scorer(name: str, setting: Any) -> Scorer:
 
     def score_policy() -> tuple[dict[str, Any], list[Episode]]:
         tasks = scoring_tasks_of(make_env, options, setting.seed)
-        episodes = play(make_env, policy, tasks, rollout.max_turns, rollout.at_once, rollout.concurrency)
+        playing = partial(
+            play,
+            make_env,
+            policy,
+            max_turns=rollout.max_turns,
+            at_once=rollout.at_once,
+            concurrency=rollout.concurrency,
+        )
+        if os.environ.get("WORLD_SIZE", "1") == "1":
+            episodes = playing(tasks)
+        else:
+            from agentrl.llm import processes, scoring
+
+            scoring.join_processes(setting)
+            episodes = processes.share_out(tasks, playing)
         return score(episodes, options.split, grammar=False), episodes
 
     return score_policy

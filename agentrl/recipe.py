@@ -176,7 +176,7 @@ class Setting(Section):
     seed: Seed = 0
     device: Device = "auto"
     dtype: Dtype = "auto"
-    token_budget: PositiveInt = 1024
+    token_budget: PositiveInt | None = None
 
 
 class ServerSetting(Setting, ServerOptions):

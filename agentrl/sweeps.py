@@ -13,11 +13,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import psutil
-
 from agentrl.classic import preflight as classic
 from agentrl.classic.recipe import ClassicRecipe
 from agentrl.comparison import compare
+from agentrl.memory import free_memory
 from agentrl.preflight import check_env
 from agentrl.recipe import Recipe
 from agentrl.recipe_files import Settings, alternatives, apply, flatten, read_recipe, to_yaml
@@ -67,7 +66,7 @@ def sweep(
 
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     threads = max([getattr(each, "threads", None) or 1 for each in pending.values()], default=1)
-    jobs = max(1, min(jobs or min(cores // threads, psutil.virtual_memory().available // memory), len(pending)))
+    jobs = max(1, min(jobs or min(cores // threads, free_memory() // memory), len(pending)))
     say(f"{folder}: {len(pending)} to run, {jobs} at once", stderr=True)
     failures = _run_all(pending, folder, jobs, max(1, cores // jobs))
 

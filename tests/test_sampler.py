@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from agentrl.episodes import scoring_tasks, training_tasks
+from agentrl.llm import drafts
 from agentrl.llm import sampler as sampler_module
+from agentrl.llm.budget import TokenBudget
 from agentrl.llm.decoders import TrieDecoder
 from agentrl.llm.distribution import draw, token_log_probs
 from agentrl.llm.network import Network
@@ -66,19 +68,21 @@ NETWORK, PLAIN = Network(make_model()), make_model()
 @given(st.lists(st.lists(st.lists(st.integers(3, 4), min_size=1, max_size=40), min_size=2, max_size=2), min_size=1))
 @torch.no_grad()
 def test_any_trie_gives_the_logits_of_its_rows(episodes):
-    decoder, traces = TrieDecoder(NETWORK, token_budget=50), [Trace() for _ in episodes]
+    decoder, traces = TrieDecoder(NETWORK, TokenBudget(NETWORK, 50)), [Trace() for _ in episodes]
     for pieces in zip(*episodes, strict=True):
         for trace, piece in zip(traces, pieces, strict=True):
             trace.ids += piece
         waiting = traces
         while waiting:
-            rows, logits = decoder.step(waiting)
-            for trace, row in rows.items():
-                assert_close(logits[row], PLAIN(torch.tensor([trace.ids])).logits[0, -1], atol=1e-4, rtol=0)
+            rows, logits = decoder.step(waiting, (), {trace: [3, 4, 3] for trace in waiting[::2]})
+            for trace, own in rows.items():
+                expected = PLAIN(torch.tensor([trace.ids + [3, 4, 3][: len(own) - 1]])).logits[0, -len(own) :]
+                assert_close(logits[own], expected, atol=1e-4, rtol=0)
             waiting = [trace for trace in waiting if trace not in rows]
 
 
-def test_each_distinct_token_is_computed_once_over_all_turns():
+def test_each_distinct_token_is_computed_once_over_all_turns(monkeypatch):
+    monkeypatch.setitem(drafts.CHEAP_TOKENS, "cpu", 0)
     sampler, computed = make_sampler(), []
     sampler.network.model.get_input_embeddings().register_forward_hook(
         lambda _, ids, __: computed.append(ids[0].numel())

@@ -46,6 +46,7 @@ def test_the_chosen_path_gives_the_gradient_of_one_flat_row_at_a_time(tmp_path, 
     monkeypatch.setattr(trainer_module, "Network", partial(Network, allow_trie=False))
     flat, flat_metrics = ppo_gradient(tmp_path, architecture, env, token_budget=1)
     same_gradient(chosen, flat)
+    del metrics["computed_tokens"], flat_metrics["computed_tokens"]
     assert metrics == pytest.approx(flat_metrics, abs=1e-4)
     assert metrics["log_prob_gap"] < 1e-4 < metrics["reference_kl"]
     assert all(each.any() for each in chosen.values())

@@ -48,7 +48,9 @@ class Table(Policy):
         self.values = np.zeros((math.prod(codec.categories), codec.actions))
 
     def states(self, observations: np.ndarray) -> np.ndarray:
-        return np.ravel_multi_index(tuple(observations.reshape(-1, len(self._categories)).T), self._categories)
+        return np.asarray(
+            np.ravel_multi_index(tuple(observations.reshape(-1, len(self._categories)).T), self._categories)
+        )
 
     def act(self, observations: np.ndarray, random: np.random.Generator, temperature: float) -> np.ndarray:
         return _choose(self.values[self.states(observations)], random, temperature)

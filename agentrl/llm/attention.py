@@ -1,137 +1,127 @@
-"""Attention on a trie, for sampling and for the update.
-
-A dense mask would cost the square of the trie's size. Instead the new nodes are cut into blocks, and each block attends
-only to the ancestors of its own nodes, so the cost is the number of nodes times their depth.
-"""
+"""Attention on a trie, for sampling and for the update."""
 
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd.graph import saved_tensors_hooks
 from torch.nn import functional
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
-from agentrl.llm.trie import Branch, Trie
+from agentrl.llm.blocks import Blocks, cut_into_blocks
+from agentrl.llm.trie import Trie
 
 NAME = "token_trie"
 
 
 class KeyValueCache:
-    """Every computed node's keys and values, by layer, in buffers that double when they fill."""
+    """Every computed node's keys and values, by layer, in buffers that grow when they fill."""
 
     def __init__(self) -> None:
         self._buffers: dict[Any, Tensor] = {}
 
-    def store(self, name: Any, first: int, rows: Tensor) -> Tensor:
-        buffer, end = self._buffers.get(name, rows[:0]), first + len(rows)
+    def store(self, layer: Any, first: int, rows: Tensor) -> Tensor:
+        buffer, end = self._buffers.get(layer, rows[:0]), first + len(rows)
         if end > len(buffer):
-            grown = rows.new_empty(2 * end, *rows.shape[1:])
+            grown = rows.new_empty(end * 3 // 2, *rows.shape[1:])
             grown[:first] = buffer[:first]
-            buffer = self._buffers[name] = grown
+            buffer = self._buffers[layer] = grown
         buffer[first:end] = rows
         return buffer
 
+    def keep(self, nodes: Tensor) -> None:
+        """Move these nodes to the front."""
+        for buffer in self._buffers.values():
+            buffer[: len(nodes)] = buffer[nodes]
 
-@dataclass
-class Blocks:
-    """Which keys each block of queries gathers, and which of those each query may see."""
+
+@dataclass(frozen=True)
+class Layout:
+    """The nodes of one forward pass."""
 
     first_node: int
-    keys: Tensor
-    """[blocks, keys] node numbers."""
-    visible: Tensor
-    """[blocks, 1, queries, keys]."""
+    batches: list[Blocks]
     cache: KeyValueCache | None
-    _bias: Tensor | None = None
-
-    def bias(self, heads_per_key: int, dtype: torch.dtype) -> Tensor:
-        if self._bias is None or self._bias.shape[2] != self.visible.shape[2] * heads_per_key:
-            self._bias = torch.where(self.visible, 0.0, -torch.inf).to(dtype).repeat_interleave(heads_per_key, 2)
-        return self._bias
 
 
 def trie_inputs(trie: Trie, device: torch.device, cache: KeyValueCache | None = None) -> dict[str, Any]:
     """The arguments with which a model computes the trie's new nodes, as one row."""
     first = trie.computed
-    keys, visible = _cut_into_blocks(trie.take_branches())
-    blocks = Blocks(first, torch.from_numpy(keys).to(device), torch.from_numpy(visible).to(device)[:, None], cache)
+    layout = Layout(first, cut_into_blocks(trie.take_branches(), device), cache)
     return {
         "input_ids": torch.tensor([trie.tokens[first:]], device=device),
         "position_ids": torch.tensor([trie.depths[first:]], device=device),
         # Given any 4D mask, transformers does not build a dense one of its own.
-        "attention_mask": blocks.visible,
+        "attention_mask": layout.batches[0].visible,
         "use_cache": False,
-        "trie_blocks": blocks,
+        "trie_layout": layout,
     }
 
 
-def _cut_into_blocks(branches: list[Branch]) -> tuple[np.ndarray, np.ndarray]:
-    total = sum(branch.new for branch in branches)
-    # A few branches to a block: more would attend to each other's keys in vain, fewer would gather the prefix again.
-    depth = max(len(branch.path) for branch in branches)
-    count = -(-total // min(max(8, 3 * total // len(branches)), max(64, depth // 8)))
-    size = -(-total // count)
-    pieces: list[list[Branch]] = [[] for _ in range(count)]
-    placed = 0
-    for branch in branches:
-        left = branch.new
-        while left:
-            taken = min(left, size - placed % size)
-            left -= taken
-            pieces[placed // size].append(Branch(branch.path[: len(branch.path) - left], taken))
-            placed += taken
-    pieces = [block for block in pieces if block]
-    ancestors = [np.unique(np.concatenate([piece.path for piece in block])) for block in pieces]
-    keys = np.zeros((len(pieces), max(map(len, ancestors))), np.int64)
-    visible = np.zeros((len(pieces), size, keys.shape[1]), bool)
-    for index, (block, nodes) in enumerate(zip(pieces, ancestors, strict=True)):
-        keys[index, : len(nodes)] = nodes
-        row = 0
-        for piece in block:
-            length = len(piece.path)
-            causal = np.tri(piece.new, length, length - piece.new, dtype=bool)
-            visible[index, row : row + piece.new][:, nodes.searchsorted(piece.path)] = causal
-            row += piece.new
-        # Padding queries must see something, or their softmax is NaN.
-        visible[index, row:, 0] = True
-    return keys, visible
+def attend(layer: Any, queries: Tensor, memory: Tensor, layout: Layout, scale: float | None) -> Tensor:
+    """`queries` and the result are `[nodes, heads, width]`; `memory` has the key heads and then the value heads."""
+    if layout.cache is not None:
+        memory = layout.cache.store(layer, layout.first_node, memory)
+    if len(layout.batches) == 1:
+        return _attend(queries, memory, layout.batches[0], scale)
+    parts = queries.split_with_sizes([blocks.nodes for blocks in layout.batches])
+    return torch.cat([_attend(part, memory, blocks, scale) for part, blocks in zip(parts, layout.batches, strict=True)])
 
 
-def _attend(
+def _attend(queries: Tensor, memory: Tensor, blocks: Blocks, scale: float | None) -> Tensor:
+    (nodes, heads, width), (count, _, size, _) = queries.shape, blocks.visible.shape
+    key_heads = memory.shape[1] // 2
+
+    def gather() -> tuple[Tensor, ...]:
+        return (
+            memory.index_select(0, blocks.keys.view(-1))
+            .view(count, -1, 2 * key_heads, width)
+            .transpose(1, 2)
+            .chunk(2, 1)
+        )
+
+    # Heads that share a key head become extra queries, so keys are never repeated.
+    queries = functional.pad(queries, (0, 0, 0, 0, 0, count * size - nodes)) if count * size > nodes else queries
+    queries = queries.reshape(count, size, key_heads, -1, width).transpose(1, 2).flatten(2, 3)
+    keys, values = gather()
+    arguments = (queries, keys, values, blocks.bias(heads // key_heads, memory.dtype))
+    if memory.requires_grad and queries.is_cpu:
+        # The gathered keys are many times the trie's own, and quick to gather again.
+        places = {id(keys): 0, id(values): 1}
+        gathered: list[Tensor] = []
+
+        def restore(saved: Tensor | int) -> Tensor:
+            if isinstance(saved, Tensor):
+                return saved
+            gathered[:] = gathered or gather()
+            return gathered[saved]
+
+        with saved_tensors_hooks(lambda tensor: places.get(id(tensor), tensor.detach()), restore):
+            output = functional.scaled_dot_product_attention(*arguments, scale=scale)
+    else:
+        output = functional.scaled_dot_product_attention(*arguments, scale=scale)
+    output = output.unflatten(2, (size, -1)).transpose(1, 2).reshape(count * size, heads, width)
+    return output[:nodes] if count * size > nodes else output
+
+
+def _for_transformers(
     module: torch.nn.Module,
     query: Tensor,
     key: Tensor,
     value: Tensor,
     attention_mask: Tensor | None,
-    trie_blocks: Blocks | None = None,
+    trie_layout: Layout | None = None,
     **options: Any,
 ) -> tuple[Tensor, None]:
-    """Query, key and value are `[1, heads, nodes, width]`. Without blocks this is plain attention, for `generate`."""
-    if trie_blocks is None:
+    """Query, key and value are `[1, heads, nodes, width]`. Without a layout this is plain attention, for `generate`."""
+    if trie_layout is None:
         return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
-    count, _, size, _ = trie_blocks.visible.shape
-    _, heads, nodes, _ = query.shape
-    key_heads = key.shape[1]
-
-    def gather(states: Tensor, kind: str) -> Tensor:
-        rows = states[0].transpose(0, 1)
-        if trie_blocks.cache is not None:
-            rows = trie_blocks.cache.store((module, kind), trie_blocks.first_node, rows)
-        return rows.index_select(0, trie_blocks.keys.view(-1)).unflatten(0, (count, -1)).transpose(1, 2)
-
-    # Heads that share a key head become extra queries, so keys are never repeated.
-    queries = functional.pad(query[0].transpose(0, 1), (0, 0, 0, 0, 0, count * size - nodes))
-    queries = queries.reshape(count, size, key_heads, -1, query.shape[-1]).transpose(1, 2).flatten(2, 3)
-    bias = trie_blocks.bias(heads // key_heads, value.dtype)
-    output = functional.scaled_dot_product_attention(
-        queries, gather(key, "key"), gather(value, "value"), bias, scale=options.get("scaling")
-    )
-    return output.unflatten(2, (size, -1)).transpose(1, 2).reshape(1, count * size, heads, -1)[:, :nodes], None
+    memory = torch.cat([key[0].transpose(0, 1).to(value.dtype), value[0].transpose(0, 1)], 1)
+    return attend(module, query[0].transpose(0, 1), memory, trie_layout, options.get("scaling"))[None], None
 
 
-AttentionInterface.register(NAME, _attend)
+AttentionInterface.register(NAME, _for_transformers)
 AttentionMaskInterface.register(NAME, sdpa_mask)

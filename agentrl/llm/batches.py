@@ -3,12 +3,12 @@
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from agentrl.llm import processes
 from agentrl.llm.credit import Credit, Trajectory
 from agentrl.llm.network import Network
 from agentrl.llm.trace import Trace
@@ -35,7 +35,7 @@ class MicroBatch:
 
     inputs: dict[str, Any]
     positions: list[int]
-    """Where logits are needed: a row for each entry of `allowed`, then the rows that predict forced tokens."""
+    """Where logits are needed, one row for each entry of `allowed`. The rows of choices come first."""
     allowed: list[bytes | None]
     choice_rows: Tensor
     choice_tokens: Tensor
@@ -47,36 +47,31 @@ class MicroBatch:
     forced_tokens: Tensor
     states: Tensor
     targets: Tensor
-    reference_log_probs: Tensor | None = None
-
-
-def micro_batches(samples: list[Sample], network: Network, token_budget: int, with_forced: bool) -> list[MicroBatch]:
-    runs = list(split_by_budget(samples, token_budget, network.uses_trie))
-    # Every process must take part in the same number of forward and backward passes.
-    runs += [[]] * (max(processes.from_all(len(runs))) - len(runs))
-    return [pack(run, network, with_forced) for run in runs]
+    reference_log_probs: Tensor | None
 
 
 def split_by_budget(samples: list[Sample], token_budget: int, shared: bool) -> Iterator[list[Sample]]:
     """Runs of samples that compute at most `token_budget` tokens. A longer episode gets a run to itself."""
-    run: list[Sample] = []
-    previous: list[int] = []
-    size = 0
     # Sorted, an episode shares the most with the one before it; rows of like length need the least padding.
-    for sample in sorted(samples, key=lambda sample: sample.inputs if shared else [len(sample.inputs)]):
-        ids = sample.inputs
-        common = len(os.path.commonprefix([previous, ids]))  # noqa: RUF071
-        size = size + len(ids) - common if shared else (len(run) + 1) * len(ids)
-        if run and size > token_budget:
-            yield run
-            run, size = [], len(ids)
-        run.append(sample)
-        previous = ids
-    if run:
-        yield run
+    ordered = sorted(samples, key=lambda sample: sample.inputs if shared else [len(sample.inputs)])
+    rows = [sample.inputs for sample in ordered]
+    common = [len(os.path.commonprefix(pair)) for pair in pairwise([[], *rows])]  # noqa: RUF071
+    start = 0
+    while start < len(rows):
+        end, size = start + 1, len(rows[start])
+        while end < len(rows):
+            size = size + len(rows[end]) - common[end] if shared else (end + 1 - start) * len(rows[end])
+            if size > token_budget:
+                break
+            end += 1
+        if shared and end < len(rows):
+            # What is shared across a cut is computed twice, so a run may end a little early, between two tasks.
+            end = min(range(end, (start + end) // 2, -1), key=common.__getitem__)
+        yield ordered[start:end]
+        start = end
 
 
-def pack(samples: list[Sample], network: Network, with_forced: bool) -> MicroBatch:
+def pack(samples: list[Sample], network: Network, with_forced: bool, with_reference: bool = False) -> MicroBatch:
     """With no samples, a batch whose loss is zero, for a process that has less work than the others."""
     inputs, places = network.pack([sample.inputs for sample in samples] or [[0]])
     distributions: dict[tuple[int, bytes | None], int] = {}
@@ -95,20 +90,23 @@ def pack(samples: list[Sample], network: Network, with_forced: bool) -> MicroBat
         for state, target in zip((step.state for step in sample.trajectory.steps), credit.targets, strict=True):
             states.append((place[state], target))
 
+    references = [(each,) for sample in samples for each in sample.trace.reference_log_probs]
+
     def column(records: list[Any], index: int, dtype: torch.dtype = torch.long) -> Tensor:
         return torch.tensor([record[index] for record in records], dtype=dtype, device=network.device)
 
     return MicroBatch(
         inputs=inputs,
         positions=[place for place, _ in distributions] + list(forced_places),
-        allowed=[allowed for _, allowed in distributions],
+        allowed=[allowed for _, allowed in distributions] + [None] * len(forced_places),
         choice_rows=column(choices, 0),
         choice_tokens=column(choices, 1),
         sampled_log_probs=column(choices, 2, torch.float32),
         advantages=column(choices, 3, torch.float32),
         menu_rows=column(menus, 0),
-        forced_rows=column(forced, 0),
+        forced_rows=column(forced, 0) + len(distributions),
         forced_tokens=column(forced, 1),
         states=column(states, 0),
         targets=column(states, 1, torch.float32),
+        reference_log_probs=column(references, 0, torch.float32) if with_reference else None,
     )

@@ -9,6 +9,7 @@ from safetensors.torch import load_file, save_file
 from transformers import Trainer
 from transformers.trainer_utils import rotate_checkpoints
 
+from agentrl.llm.sharding import load_whole, whole_weights
 from agentrl.runs.files import publish
 
 VALUE_HEAD = "value_head.safetensors"
@@ -41,6 +42,12 @@ class AtomicCheckpoints(Trainer):
             (folder / _STAGING).rmdir()
             rotate_checkpoints(str(folder), self.args.save_total_limit, use_mtime=False)
 
+    def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
+        if self.is_fsdp_enabled:
+            self._save(output_dir, whole_weights(self.model, only_trained=isinstance(self.model, PeftModel)))
+        else:
+            super().save_model(output_dir, _internal_call)
+
     def save_extras(self, folder: Path) -> None:
         """Add to a checkpoint what else a resume needs."""
 
@@ -60,9 +67,20 @@ class AtomicCheckpoints(Trainer):
             save_file(head, folder / VALUE_HEAD)
 
     def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
-        super()._load_from_checkpoint(resume_from_checkpoint, model)
+        folder = Path(resume_from_checkpoint)
+        if self.is_fsdp_enabled:
+            # Not by accelerate, whose processes wait for each other for ever when they load an adapter.
+            saved = {
+                key: value for file in folder.glob("*model*.safetensors") for key, value in load_file(file).items()
+            }
+            names = {name.replace(".default", ""): name for name in self.model.state_dict()}
+            load_whole(self.model, {names[key]: value for key, value in saved.items()})
+        else:
+            super()._load_from_checkpoint(resume_from_checkpoint, model)
         if getattr(self.model, "value_head", None):
-            self.model.value_head.load_state_dict(load_file(Path(resume_from_checkpoint, VALUE_HEAD)))
+            load_whole(
+                self.model, {f"value_head.{key}": value for key, value in load_file(folder / VALUE_HEAD).items()}
+            )
 
     def _init_training_state(self, max_steps: int, *args: Any) -> tuple[int, int]:
         progress = super()._init_training_state(max_steps, *args)

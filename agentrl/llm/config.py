@@ -48,7 +48,7 @@ class AgentConfig(GRPOConfig):
     algorithm: Any = "ppo"
     rollout: Any = field(default_factory=dict)
     dtype: Dtype = "auto"
-    token_budget: int = 1024
+    token_budget: int | None = None
     learning_rate: float | None = None
     """Overrides `algorithm.learning_rate`."""
     max_steps: int = DEFAULT_UPDATES

@@ -16,13 +16,14 @@ from trl import SFTConfig, SFTTrainer
 from agentrl.demonstrations import Demonstration, watch_expert
 from agentrl.episodes import training_tasks
 from agentrl.llm import processes
-from agentrl.llm.batches import MicroBatch, Sample, micro_batches
+from agentrl.llm.batches import MicroBatch, Sample, pack
 from agentrl.llm.credit import Credit, Trajectory
-from agentrl.llm.distribution import token_log_probs
+from agentrl.llm.distribution import sum_over_rows, token_log_probs
 from agentrl.llm.hardware import pick_device, pick_dtype
 from agentrl.llm.lessons import Lesson, ask_expert, lesson_of
 from agentrl.llm.loading import load_tokenizer, trainable_model
 from agentrl.llm.network import Network
+from agentrl.llm.objective import forced_log_probs
 from agentrl.llm.sampler import Sampler
 from agentrl.llm.trace import Trace
 from agentrl.llm.trie_trainer import TrieTrainer
@@ -77,8 +78,10 @@ class ImitationTrainer(TrieTrainer, SFTTrainer):
             processing_class=tokenizer,
             peft_config=peft_config,
         )
-        self.network = Network(self.model, dtype)
-        self.sampler = Sampler(self.network, tokenizer, recipe.rollout, recipe.token_budget)
+        self.network = Network(self.model, dtype, may_fuse=not self.is_fsdp_enabled)
+        self.sampler = Sampler(
+            self.network, tokenizer, recipe.rollout, recipe.token_budget, recipe.activation_checkpointing
+        )
         for chat in chats:
             # Only to refuse one that is too long. Token ids would take far more memory than the text.
             lesson_of(chat, self.sampler)
@@ -109,18 +112,22 @@ class ImitationTrainer(TrieTrainer, SFTTrainer):
         own = [trace for index in processes.own_indices(len(lessons)) for trace in lessons[index]]
         samples = [Sample(trace, _NO_STEPS, _NO_CREDIT) for trace in own]
         tokens = sum(len(trace.forced) for lesson in lessons for trace in lesson)
-        batches = micro_batches(samples, self.network, self._recipe.token_budget, with_forced=True)
-        metrics = self.accumulate_gradient(model, batches, tokens)
+        metrics = self.accumulate_gradient(model, samples, tokens)
         if not math.isfinite(metrics["loss"]):
             raise UsageError("Imitation's loss is not finite. Lower its learning_rate.")
         self.update_metrics |= metrics | {"taught_tokens": tokens, "seconds": time.perf_counter() - started}
         return torch.tensor(metrics["loss"], device=self.args.device)
 
+    def pack(self, run: list[Sample]) -> MicroBatch:
+        return pack(run, self.network, with_forced=True)
+
     def shares(self, model: Any, batch: MicroBatch, tokens: int) -> dict[str, Tensor]:
-        logits = self.network.run(batch.inputs, batch.positions, model).logits
-        loss = -token_log_probs(logits, [], 1.0)[batch.forced_rows, batch.forced_tokens].sum() / tokens
-        right = logits.argmax(-1)[batch.forced_rows] == batch.forced_tokens
-        return {"loss": loss, "imitation_loss": loss, "token_accuracy": right.sum() / tokens}
+        def terms(logits: Tensor, rows: slice) -> dict[str, Tensor]:
+            log_probs, likeliest = forced_log_probs(token_log_probs(logits, [], 1.0), batch, rows)
+            loss = -log_probs.sum() / tokens
+            return {"loss": loss, "imitation_loss": loss, "token_accuracy": likeliest.sum() / tokens}
+
+        return sum_over_rows(self.network.run(batch.inputs, batch.positions, model).logits, terms)
 
     def _play_round(self) -> None:
         recipe, number = self._recipe, len(self._played)

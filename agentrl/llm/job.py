@@ -4,14 +4,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from accelerate import PartialState
-
 from agentrl.demonstrations import Demonstration
 from agentrl.llm import processes
 from agentrl.llm.callbacks import Recorder, StopOnSignal
-from agentrl.llm.hardware import pick_device
 from agentrl.llm.sampler import Sampler
-from agentrl.llm.scoring import load_sampler, score_held_out
+from agentrl.llm.scoring import join_processes, load_sampler, score_held_out
 from agentrl.llm.stages import build_trainer, check_stages
 from agentrl.llm.trie_trainer import TrieTrainer
 from agentrl.recipe import Recipe
@@ -24,7 +21,7 @@ from agentrl_envs import UsageError
 
 
 def run_recipe(recipe: Recipe, chats: Sequence[Demonstration], folder: Path, resume: bool, numbered: bool) -> Run:
-    state = PartialState(cpu=pick_device(recipe.device) == "cpu")
+    state = join_processes(recipe)
     with _claim_together(folder, resume, numbered) as run:
         check_stages(recipe, run.checkpoints)
         start = recipe.model
@@ -55,6 +52,7 @@ def _train(trainer: TrieTrainer, recipe: Recipe, run: Run, stage: Run) -> None:
         "device": trainer.args.device.type,
         "dtype": str(trainer.network.dtype).removeprefix("torch."),
         "processes": trainer.args.world_size,
+        "parallel": "FSDP2" if trainer.is_fsdp_enabled else "DDP" if trainer.args.world_size > 1 else None,
         "batches": "trie" if trainer.network.uses_trie else "flat rows",
     }
     if is_main:

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 # Up to this many rows, MKL multiplies as much as twice as fast with the weights on the left and the rows in eights.
 _FEW_ROWS = 128
+_HAS_MKL = torch.backends.mkl.is_available()
 
 
 def speed_up(model: nn.Module) -> None:
@@ -21,26 +22,32 @@ def speed_up(model: nn.Module) -> None:
 
 
 def _has_few_rows(x: Tensor) -> bool:
-    return (
-        x.is_cpu
-        and x.dtype == torch.float32
-        and x.numel() <= _FEW_ROWS * x.shape[-1]
-        and torch.backends.mkl.is_available()
-    )
+    few = x.shape[0] <= _FEW_ROWS and torch.is_inference_mode_enabled()
+    return few and x.is_cpu and x.dtype == torch.float32 and _HAS_MKL
 
 
-def _multiply(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    if bias is None and torch.is_inference_mode_enabled() and _has_few_rows(rows):
-        count = rows.shape[0]
-        if count > 4 and count % 8:
-            rows = functional.pad(rows, (0, 0, 0, -count % 8))
-        return torch.mm(weight, rows.T).T[:count].contiguous()
-    return functional.linear(rows, weight, bias)
+def spare_rows(rows: Tensor) -> int:
+    """How many rows of padding would make products with these faster."""
+    return -rows.shape[0] % (8 if rows.shape[0] > 4 else 2) if _has_few_rows(rows) else 0
+
+
+def multiply(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """The result may lie transposed in memory, which suits the next product too."""
+    if not _has_few_rows(rows):
+        return functional.linear(rows, weight, bias)
+    product = torch.mm(weight, (rows if rows.shape[0] > 8 else rows.contiguous()).T).T
+    return product if bias is None else product.add_(bias)
+
+
+def _linear(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    if spare := spare_rows(rows):
+        return multiply(functional.pad(rows, (0, 0, 0, spare)), weight, bias)[:-spare].contiguous()
+    return multiply(rows, weight, bias).contiguous()
 
 
 class Linear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
-        return _multiply(input.flatten(0, -2), self.weight, self.bias).view(*input.shape[:-1], self.out_features)
+        return _linear(input.flatten(0, -2), self.weight, self.bias).view(*input.shape[:-1], self.out_features)
 
 
 class LoraLinear(lora.Linear):
@@ -53,7 +60,7 @@ class LoraLinear(lora.Linear):
         if up.bias is not None:
             return super().forward(x)
         rows = x.flatten(0, -2)
-        output = _multiply(rows, base.weight, base.bias)
+        output = _linear(rows, base.weight, base.bias)
         low_rank = functional.linear(rows, down.weight.to(rows.dtype)).to(output.dtype)
         output.addmm_(low_rank, up.weight.to(output.dtype).T, alpha=self.scaling[names[0]])
         return output.view(*x.shape[:-1], self.out_features)

@@ -1,6 +1,7 @@
 """A causal language model as a policy and a critic: logits and values at chosen positions only."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,8 +10,12 @@ from torch import Tensor, nn
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from agentrl.llm import attention
+from agentrl.llm.budget import available
+from agentrl.llm.fused import Fused, fusable_layers, fuse
 from agentrl.llm.linear import speed_up
 from agentrl.llm.trie import Trie
+
+_PROBE = [[5, 6, 7, 8, 9, 10], [5, 6, 11, 12]]
 
 
 class ValueHead(nn.Linear):
@@ -30,7 +35,7 @@ class ValueHead(nn.Linear):
 @dataclass(frozen=True)
 class Output:
     logits: Tensor
-    """[positions asked for, vocabulary], in float32."""
+    """[positions asked for, vocabulary]."""
     values: Tensor
     """One for each position of the flattened input; zeros without a value head."""
     cache: Any
@@ -39,13 +44,40 @@ class Output:
 class Network:
     """Runs a model on a trie where that is exact, and on flat rows where it is not."""
 
-    def __init__(self, model: Any, dtype: torch.dtype | None = None, allow_trie: bool = True) -> None:
+    def __init__(
+        self, model: Any, dtype: torch.dtype | None = None, allow_trie: bool = True, may_fuse: bool = True
+    ) -> None:
         self.model = model.eval()
         speed_up(model)
         self.dtype = dtype or model.dtype
         self.config = model.config.get_text_config()
         self.vocabulary_size: int = model.get_output_embeddings().weight.shape[0]
-        self.uses_trie = allow_trie and self._try_trie()
+        self._fused: list[Fused] = []
+        self._copy_fits = False
+        self.uses_trie = allow_trie and self._try_trie(may_fuse)
+
+    @property
+    def is_fused(self) -> bool:
+        """In training as well as in sampling."""
+        return bool(self._fused) and all(layer.only_adapts for layer in self._fused)
+
+    @contextmanager
+    def fused(self, training: bool = False) -> Iterator[None]:
+        """Use the fused layers. Unless `training`, they hold a copy of the weights, which must stay as they are."""
+        usable = self.is_fused if training else self._copy_fits
+        layers = self._fused if usable else []
+        projections = [projection for layer in layers for projection in layer.projections if not training]
+        try:
+            for projection in projections:
+                projection.held = projection.weights()
+            for layer in layers:
+                layer.active = True
+            yield
+        finally:
+            for projection in projections:
+                projection.held = None
+            for layer in layers:
+                layer.active = False
 
     @property
     def device(self) -> torch.device:
@@ -70,7 +102,7 @@ class Network:
             torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype != self.model.dtype),
         ):
             output = (self.model if wrapped is None else wrapped)(**inputs)
-        return Output(output.logits[0].float(), values[0], output.get("cache"))
+        return Output(output.logits[0], values[0], output.get("cache"))
 
     def allow_checkpointing(self) -> None:
         """Layers checkpoint only in training mode, whose dropout would make the policy differ from the sampled one."""
@@ -100,24 +132,33 @@ class Network:
         return {"input_ids": rows, "attention_mask": torch.ones_like(rows), "use_cache": False}, places
 
     @torch.no_grad()
-    def _try_trie(self) -> bool:
+    def _try_trie(self, may_fuse: bool) -> bool:
         """Switch the model to trie attention if that gives what its own attention gives."""
         # A short probe would not reach the end of a window, so those are ruled out by the config.
         layers = getattr(self.config, "layer_types", None)
         windowed = set(layers) != {"full_attention"} if layers else getattr(self.config, "sliding_window", None)
         if windowed or not self.model.is_backend_compatible():
             return False
-        probe = [[5, 6, 7, 8, 9, 10], [5, 6, 11, 12]]
-        inputs, places = self._pack_rows(probe)
-        expected = self.run(inputs, places[1]).logits
+        inputs, places = self._pack_rows(_PROBE)
+        expected = self.run(inputs, places[1]).logits.float()
         original = self.model.config._attn_implementation
         self.model.set_attn_implementation(attention.NAME)
-        inputs, places = self._pack_trie(probe)
+        if not self._gives(expected):
+            self.model.set_attn_implementation(original)
+            return False
+        layers = fusable_layers(self.model)
+        size = sum(each.nbytes for layer in layers for each in layer.parameters())
+        self._copy_fits = 3 * size < available(self.device)
+        if may_fuse and self.dtype == self.model.dtype:
+            self._fused = [fuse(layer, last=layer is layers[-1]) for layer in layers]
+            self._fused = self._fused if self._gives(expected) else []
+        return True
+
+    def _gives(self, expected: Tensor) -> bool:
+        inputs, places = self._pack_trie(_PROBE)
         try:
-            error = float((self.run(inputs, places[1]).logits - expected).norm() / expected.norm())
+            with self.fused(training=not self._copy_fits):
+                error = float((self.run(inputs, places[1]).logits - expected).norm() / expected.norm())
         except (TypeError, ValueError, RuntimeError):
-            error = torch.inf
-        if error < (1e-4 if self.dtype == torch.float32 else 5e-2):
-            return True
-        self.model.set_attn_implementation(original)
-        return False
+            return False
+        return error < (1e-4 if self.dtype == torch.float32 else 5e-2)

@@ -1,6 +1,6 @@
 """Sharing work between the processes that accelerate starts. With one process, all of this is the identity."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from torch import distributed
@@ -35,6 +35,12 @@ def own_indices(count: int, group: int = 1) -> list[int]:
     """This process's share of `count` items, dealt out in whole groups."""
     rank, size = rank_and_size()
     return [index for index in range(count) if index // group % size == rank]
+
+
+def share_out(jobs: Sequence[Any], do: Callable[[list[Any]], Sequence[Item]]) -> list[Item]:
+    """Each process does its share of the jobs, and gets the results of all."""
+    own = own_indices(len(jobs))
+    return collect(own, do([jobs[index] for index in own]))
 
 
 def collect(indices: Sequence[int], items: Sequence[Item]) -> list[Item]:

@@ -8,12 +8,15 @@ import numpy as np
 import torch
 
 from agentrl.episodes import Episode, Game, Task, await_any, play
+from agentrl.llm.budget import TokenBudget
 from agentrl.llm.chat import ChatFormat, stop_ids_of
-from agentrl.llm.decoders import FlatDecoder, TrieDecoder
+from agentrl.llm.decoders import Drafts, FlatDecoder, Rows, TrieDecoder
 from agentrl.llm.distribution import draw, token_log_probs
+from agentrl.llm.drafts import Drafter
 from agentrl.llm.grammar import Grammars
 from agentrl.llm.network import Network
 from agentrl.llm.reply import Writer, write_reply
+from agentrl.llm.sharding import gathered
 from agentrl.llm.trace import Trace
 from agentrl.recipe import Rollout
 from agentrl_envs import UsageError
@@ -34,8 +37,15 @@ class _Seat:
 class Sampler:
     """Episodes do not wait for each other's turns: every forward pass serves all that need a token."""
 
-    def __init__(self, network: Network, tokenizer: object, rollout: Rollout, token_budget: int) -> None:
-        self.network, self.rollout, self._token_budget = network, rollout, token_budget
+    def __init__(
+        self,
+        network: Network,
+        tokenizer: object,
+        rollout: Rollout,
+        token_budget: int | None,
+        checkpointing: bool = False,
+    ) -> None:
+        self.network, self.rollout, self.budget = network, rollout, TokenBudget(network, token_budget, checkpointing)
         self.chat = ChatFormat(tokenizer, stop_ids_of(network.model), rollout.thinking > 0)
         self._grammars = Grammars(self.chat, network.vocabulary_size) if rollout.grammar else None
         limits = (rollout.max_context, getattr(network.config, "max_position_embeddings", None))
@@ -52,7 +62,8 @@ class Sampler:
         self._temperature, self._traces = temperature, []
         self.network.model.eval()
         rollout = self.rollout
-        return play(make_env, self, tasks, rollout.max_turns, rollout.at_once, rollout.concurrency), self._traces
+        with gathered(self.network.model), self.network.fused():
+            return play(make_env, self, tasks, rollout.max_turns, rollout.at_once, rollout.concurrency), self._traces
 
     def check(self, game: Game) -> None:
         """Refuse an environment whose prompt or actions this model cannot work with."""
@@ -69,33 +80,42 @@ class Sampler:
             self._grammars.matcher(game)
 
     def play(self, games: Sequence[Game]) -> None:
-        decoder = (TrieDecoder if self.network.uses_trie else FlatDecoder)(self.network, self._token_budget)
+        decoder = (TrieDecoder if self.network.uses_trie else FlatDecoder)(self.network, self.budget)
         seats = {trace: _Seat(game, trace, game.episode.task.random()) for game in games for trace in [Trace()]}
         self._traces += seats
-        moved = list(seats.values())
+        drafter = Drafter(self.chat.stop_ids, self.network.device.type)
         while True:
-            for seat in moved:
-                self._advance(seat)
             away = [seat for seat in seats.values() if not seat.writer and (seat.game.busy or not seat.game.over)]
-            # Flat rows are all computed afresh when one comes back, so they come back together.
-            if self.network.uses_trie or not any(seat.writer for seat in seats.values()):
-                for seat in away:
-                    self._advance(seat)
-            waiting, moved = [trace for trace, seat in seats.items() if seat.writer], []
-            if not waiting:
-                if not away:
-                    break
+            for seat in away:
+                self._advance(seat)
+            if waiting := [trace for trace, seat in seats.items() if seat.writer]:
+                drafts = drafter.drafts(waiting, seats) if self.network.uses_trie else {}
+                with torch.inference_mode(), self.budget.attempt():
+                    rows, logits = decoder.step(waiting, [seat.trace for seat in away if not seat.writer], drafts)
+                if self.budget.ran_out:
+                    decoder.forget()
+                    self.budget.shrink()
+                else:
+                    self._write([seats[trace] for trace in rows], rows, logits, drafts)
+            elif away:
                 await_any([seat.game for seat in away])
-                continue
-            with torch.inference_mode():
-                rows, logits = decoder.step(waiting)
-                moved = [seats[trace] for trace in rows]
-                if moved:
-                    self._choose(moved, list(rows.values()), logits)
+            else:
+                break
         for seat in seats.values():
             seat.game.episode.tokens, seat.game.episode.cut_replies = len(seat.trace.ids), seat.trace.cut_replies
         if self.network.value_head:
             self._read_values(decoder, [seat for seat in seats.values() if seat.game.episode.turns])
+
+    def _write(self, seats: list[_Seat], rows: Rows, logits: torch.Tensor, drafts: Drafts) -> None:
+        """Sample a token for each seat, and then more for as long as its draft comes true."""
+        starts = {seat: len(seat.trace.ids) for seat in seats}
+        while seats:
+            with torch.inference_mode():
+                self._choose(seats, [rows[seat.trace][len(seat.trace.ids) - starts[seat]] for seat in seats], logits)
+            for seat in seats:
+                self._advance(seat)
+            written = ((seat, seat.trace.ids[starts[seat] :]) for seat in seats if seat.writer)
+            seats = [seat for seat, new in written if new == drafts.get(seat.trace, [])[: len(new)]]
 
     def _advance(self, seat: _Seat) -> None:
         """Write on, through as many turns as it takes, until the model has a choice or the game is busy or over."""
@@ -128,8 +148,8 @@ class Sampler:
         distinct: dict[tuple[int, bytes | None], int] = {}
         pairs = zip(logit_rows, (seat.allowed for seat in seats), strict=True)
         rows = [distinct.setdefault(pair, len(distinct)) for pair in pairs]
-        if len(distinct) > len(logits):
-            logits = logits[[row for row, _ in distinct]]
+        if (needed := [row for row, _ in distinct]) != list(range(len(logits))):
+            logits = logits[needed]
         log_probs = token_log_probs(logits, [allowed for _, allowed in distinct], self._temperature or 1)
         if log_probs[:, 0].isnan().any():
             raise UsageError("The model's logits are not finite. If training did this, lower algorithm.learning_rate.")

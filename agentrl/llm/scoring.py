@@ -17,8 +17,12 @@ from agentrl.scores import score
 from agentrl_envs.registry import EnvFactory
 
 
+def join_processes(setting: Setting) -> PartialState:
+    return PartialState(cpu=pick_device(setting.device) == "cpu")
+
+
 def load_sampler(name: str, setting: Setting, tokenizer: Any = None) -> Sampler:
-    device = PartialState(cpu=pick_device(setting.device) == "cpu").device
+    device = join_processes(setting).device
     dtype = pick_dtype(setting.dtype, device.type)
     model = load_model(name, dtype)
     # Merging in bfloat16 would round away part of what was learned.
@@ -33,7 +37,5 @@ def score_held_out(
 ) -> tuple[dict[str, Any], list[Episode]]:
     """The processes share the tasks, and each gets the score and all the episodes."""
     tasks = scoring_tasks_of(make_env, settings, seed)
-    own = processes.own_indices(len(tasks))
-    episodes, _ = sampler.sample(make_env, [tasks[index] for index in own], settings.temperature)
-    episodes = processes.collect(own, episodes)
+    episodes = processes.share_out(tasks, lambda own: sampler.sample(make_env, own, settings.temperature)[0])
     return score(episodes, settings.split, sampler.rollout.grammar), episodes

@@ -27,6 +27,8 @@ class Trace:
     cut_replies: int = 0
     values: list[float] = field(default_factory=list)
     """The critic's value after each token, up to the last that credit needs. Empty without a critic."""
+    reference_log_probs: list[float] = field(default_factory=list)
+    """Of each choice, under the model that training started from. Empty without a KL term."""
     final_value: float = 0.0
     """The value of the state in which a truncated episode stopped."""
 

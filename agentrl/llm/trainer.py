@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from contextlib import nullcontext
 from functools import partial
+from itertools import islice
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -19,7 +20,7 @@ from trl.trainer.utils import use_adapter
 from agentrl.core.statistics import explained_variance
 from agentrl.episodes import Episode, training_tasks
 from agentrl.llm import processes
-from agentrl.llm.batches import MicroBatch, Sample, micro_batches
+from agentrl.llm.batches import MicroBatch, Sample, pack
 from agentrl.llm.config import AgentConfig
 from agentrl.llm.credit import assign_credit, trajectory_of
 from agentrl.llm.hardware import pick_dtype
@@ -28,6 +29,7 @@ from agentrl.llm.network import Network, ValueHead
 from agentrl.llm.objective import Counts, choice_log_probs, objective
 from agentrl.llm.sampler import Sampler
 from agentrl.llm.scoring import score_held_out
+from agentrl.llm.sharding import gathered
 from agentrl.llm.trie_trainer import TrieTrainer
 from agentrl.preflight import check_env
 from agentrl.recipe import ActorCritic, Clipped, Eval, learning_rate
@@ -43,9 +45,9 @@ MAX_LOG_PROB_GAP = 0.25
 
 
 class Minibatch(NamedTuple):
-    """What one optimiser step learns from: this process's micro-batches, and the counts of all processes."""
+    """What one optimiser step learns from: this process's samples, and the counts of all processes."""
 
-    micro_batches: list[MicroBatch]
+    samples: list[Sample]
     counts: Counts
 
 
@@ -90,13 +92,11 @@ class AgentTrainer(TrieTrainer, GRPOTrainer):
             peft_config=peft_config,
             callbacks=callbacks,
         )
-        if self.is_fsdp_enabled or self.is_deepspeed_enabled:
-            raise UsageError("FSDP and DeepSpeed are not supported. Launch with DDP, which is accelerate's default.")
         width = self.model.get_output_embeddings().weight.shape[1]
         self.model.value_head = ValueHead(width).to(args.device) if isinstance(args.algorithm, ActorCritic) else None
-        self.network = Network(self.model, dtype)
+        self.network = Network(self.model, dtype, may_fuse=not self.is_fsdp_enabled)
         self.reference = start and Network(start.to(args.device), dtype, self.network.uses_trie)
-        self.sampler = Sampler(self.network, tokenizer, args.rollout, args.token_budget)
+        self.sampler = Sampler(self.network, tokenizer, args.rollout, args.token_budget, args.activation_checkpointing)
         self.sampler.check(first_game)
         self.episodes: list[Episode] = []
         """The last update's, from all processes."""
@@ -144,6 +144,8 @@ class AgentTrainer(TrieTrainer, GRPOTrainer):
         self.update_metrics |= means | {
             # Only before the first step are the sampled and the trained policy meant to be the same.
             "log_prob_gap": history[0]["log_prob_gap"] if history else None,
+            "computed_tokens": sum(record["computed_tokens"] for record in history),
+            "token_budget": self.sampler.budget.tokens,
             "optimizer_steps": steps,
             "non_finite": int(not finite),
             "rollout_seconds": sampled - started,
@@ -169,13 +171,13 @@ class AgentTrainer(TrieTrainer, GRPOTrainer):
             if trajectories[index].steps:
                 sample = Sample(trace, trajectories[index], credits[index], tasks[index].seed not in solved)
                 parts[index * len(parts) // len(tasks)].append(sample)
-        minibatches = [minibatch for part in parts if (minibatch := self._pack(part)).counts.states]
+        minibatches = [Minibatch(part, counts) for part in parts if (counts := self._count(part)).states]
+        if algorithm.kl_weight:
+            self._ask_reference([sample for part in parts for sample in part])
 
-        batches = [batch for minibatch in minibatches for batch in minibatch.micro_batches]
         tokens = Counter(
             tokens=sum(len(trace.ids) for trace in traces),
             sampled_tokens=sum(len(trace.choices) for trace in traces),
-            computed_tokens=sum(batch.inputs["input_ids"].numel() for batch in batches),
             cut_replies=sum(trace.cut_replies for trace in traces),
         )
         self.update_metrics = update_metrics(self.episodes) | processes.total(tokens)
@@ -201,28 +203,35 @@ class AgentTrainer(TrieTrainer, GRPOTrainer):
         earlier = next((line["reward_scale"] for line in reversed(self.state.log_history) if "reward_scale" in line), 0)
         return max([earlier, *(abs(episode.total_reward) for episode in self.episodes if not episode.failure)])
 
-    def _pack(self, samples: list[Sample]) -> Minibatch:
-        batches = micro_batches(samples, self.network, self.args.token_budget, self.args.algorithm.format_weight > 0)
-        if self.args.algorithm.kl_weight:
-            for batch in batches:
-                batch.reference_log_probs = self._reference_log_probs(batch)
-        counts = Counter(
-            choices=sum(len(batch.choice_rows) for batch in batches),
-            forced=sum(len(batch.forced_rows) for batch in batches),
-            states=sum(len(batch.states) for batch in batches),
-        )
-        return Minibatch(batches, Counts(**processes.total(counts)))
+    def pack(self, run: list[Sample]) -> MicroBatch:
+        return pack(run, self.network, self.args.algorithm.format_weight > 0, self.args.algorithm.kl_weight > 0)
+
+    def _count(self, samples: list[Sample]) -> Counts:
+        counts = {
+            "choices": sum(len(sample.trace.choices) for sample in samples),
+            "forced": sum(len(sample.trace.forced) for sample in samples if self.args.algorithm.format_weight),
+            "states": sum(len(sample.trajectory.steps) for sample in samples),
+        }
+        return Counts(**processes.total(counts))
 
     @torch.no_grad()
-    def _reference_log_probs(self, batch: MicroBatch) -> Tensor:
-        adapted = isinstance(self.model, PeftModel)
-        with use_adapter(self.model, "ref" if "ref" in self.model.peft_config else None) if adapted else nullcontext():
-            logits = (self.reference or self.network).run(batch.inputs, batch.positions[: len(batch.allowed)]).logits
-        return choice_log_probs(logits, batch, self.args.rollout.temperature)[0]
+    def _ask_reference(self, samples: list[Sample]) -> None:
+        network, adapted = self.reference or self.network, isinstance(self.model, PeftModel)
+        start = (
+            use_adapter(self.model, "ref" if "ref" in self.model.peft_config else None) if adapted else nullcontext()
+        )
+        with gathered(self.model), start, network.fused():
+            for run in filter(None, self.runs(samples)):
+                batch = pack(run, network, with_forced=False)
+                logits = network.run(batch.inputs, batch.positions).logits
+                log_probs = iter(choice_log_probs(logits, batch, self.args.rollout.temperature).tolist())
+                for sample in run:
+                    sample.trace.reference_log_probs = list(islice(log_probs, len(sample.trace.choices)))
 
     def _gradient_is_finite(self, loss: float) -> bool:
         gradients = [parameter.grad for parameter in self.model.parameters() if parameter.grad is not None]
-        return bool(np.isfinite(loss) and torch.nn.utils.get_total_norm(gradients).isfinite())
+        norm: Any = torch.nn.utils.get_total_norm(gradients)
+        return bool(np.isfinite(loss) and (norm.full_tensor() if self.is_fsdp_enabled else norm).isfinite())
 
     def _step_optimizer(self, model: Any) -> None:
         if self.args.max_grad_norm > 0:

@@ -26,16 +26,16 @@ class Trie:
     def __len__(self) -> int:
         return len(self.tokens)
 
-    def extend(self, path: list[int], ids: list[int], recompute_last: bool = False) -> None:
+    def extend(self, path: list[int], ids: list[int], recompute: int | None = None) -> None:
         """Grow `path`, the nodes of a prefix of `ids`, to cover all of them.
 
-        With `recompute_last`, the path ends in a node of the next forward pass even if an equal one is older.
+        From the depth `recompute` on, its nodes are of the next forward pass, even if equal ones are older.
         """
         size = len(self)
         for depth in range(len(path), len(ids)):
             edge = (path[-1] if path else -1, ids[depth])
             node = self._children.get(edge)
-            if node is None or (recompute_last and depth == len(ids) - 1 and node < self.computed):
+            if node is None or (depth == recompute and node < self.computed):
                 node = self._children[edge] = len(self.tokens)
                 self.tokens.append(ids[depth])
                 self.depths.append(depth)

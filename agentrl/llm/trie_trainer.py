@@ -1,17 +1,16 @@
 """What the trainers for reinforcement learning and for imitation share."""
 
-from collections.abc import Sequence
-from contextlib import nullcontext
 from typing import Any
 
 from torch import Tensor
 from torch.utils.data import DataLoader
 
 from agentrl.llm import processes
-from agentrl.llm.batches import MicroBatch
+from agentrl.llm.batches import MicroBatch, Sample, split_by_budget
 from agentrl.llm.checkpoints import AtomicCheckpoints
 from agentrl.llm.network import Network
 from agentrl.llm.sampler import Sampler
+from agentrl.llm.sharding import check_launch
 
 
 class TrieTrainer(AtomicCheckpoints):
@@ -20,6 +19,14 @@ class TrieTrainer(AtomicCheckpoints):
     network: Network
     sampler: Sampler
     update_metrics: dict[str, Any] = {}  # noqa: RUF012
+
+    def create_accelerator_and_postprocess(self) -> None:
+        super().create_accelerator_and_postprocess()
+        check_launch(self.accelerator)
+        self.is_fsdp_enabled = self.accelerator.is_fsdp2
+
+    def pack(self, run: list[Sample]) -> MicroBatch:
+        raise NotImplementedError
 
     def shares(self, model: Any, batch: MicroBatch, counts: Any) -> dict[str, Tensor]:
         """A micro-batch's part of `loss` and of each metric. `counts` are those of all processes."""
@@ -31,16 +38,39 @@ class TrieTrainer(AtomicCheckpoints):
         loss = shares["loss"] * self.accelerator.num_processes
         return (loss, shares) if return_outputs else loss
 
-    def accumulate_gradient(self, model: Any, batches: Sequence[MicroBatch], counts: Any) -> dict[str, float]:
+    def accumulate_gradient(self, model: Any, samples: list[Sample], counts: Any) -> dict[str, float]:
+        """The gradient and the metrics of all processes' samples. If memory runs out, it starts again with less."""
         if self.args.activation_checkpointing:
             self.network.allow_checkpointing()
-        shares = []
-        for batch in batches:
-            with nullcontext() if batch is batches[-1] else self.accelerator.no_sync(model):
-                loss, share = self.compute_loss(model, (batch, counts), return_outputs=True)
-                self.accelerator.backward(loss)
-            shares.append({key: value.item() for key, value in share.items()})
-        return processes.total(*shares)
+        if self.is_fsdp_enabled:
+            # Shards are exchanged in every pass, so all processes must make as many.
+            runs = self.runs(samples)
+            runs += [[]] * (max(processes.from_all(len(runs))) - len(runs))
+            return processes.total(*(self._backward(model, run, counts) for run in runs))
+        budget, several = self.sampler.budget, self.accelerator.num_processes > 1
+        while True:
+            shares: list[dict[str, float]] = []
+            with self.network.fused(training=True):
+                # Gradients are exchanged only afterwards, so that a process which fails leaves no other waiting.
+                with budget.attempt(), self.accelerator.no_sync(model):
+                    shares += (self._backward(model, run, counts) for run in self.runs(samples))
+                if not any(processes.from_all(budget.ran_out)):
+                    if several:
+                        self._backward(model, [], counts)
+                    return processes.total(*shares)
+            model.zero_grad()
+            budget.shrink()
+
+    def runs(self, samples: list[Sample]) -> list[list[Sample]]:
+        return list(split_by_budget(samples, self.sampler.budget.tokens, self.network.uses_trie)) or [[]]
+
+    def _backward(self, model: Any, run: list[Sample], counts: Any) -> dict[str, float]:
+        batch = self.pack(run)
+        loss, shares = self.compute_loss(model, (batch, counts), return_outputs=True)
+        self.accelerator.backward(loss)
+        return {"computed_tokens": batch.inputs["input_ids"].numel()} | {
+            key: each.item() for key, each in shares.items()
+        }
 
     def log(self, logs: dict[str, Any], start_time: float | None = None) -> None:
         metrics, self.update_metrics = self.update_metrics, {}
