@@ -80,7 +80,7 @@ def main() -> None:
         mine, other = ("our_eval", "generate_loop") if name == "eval" else ("ours", "peer")
         rate = matrix_rate(workload.dtype)
         ours = options.only != "peer" and measure(mine, workload, questions, options.updates)
-        alone = options.only == "ours" or name.endswith("x10")
+        alone = options.only == "ours" or name.startswith("scale")
         peer = None if alone else measure(other, workload, questions, options.updates)
         print(row(name, ours, peer, rate) if ours else "", flush=True)
 

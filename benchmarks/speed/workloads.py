@@ -92,7 +92,7 @@ WORKLOADS = {
     "tools": Workload("tools"),
     "diverse": Workload("diverse"),
     "single": SINGLE,
-    "long": Workload("long", tasks=1, group=4, micro_batch=1),
+    "long": Workload("long", tasks=1, group=2, micro_batch=1),
     "eval": Workload("tools", tasks=200, group=1, micro_batch=50),
     "360m": replace(SMALL, model="HuggingFaceTB/SmolLM2-360M-Instruct"),
     "fp32": replace(SMALL, dtype="float32"),
@@ -101,7 +101,8 @@ WORKLOADS = {
     "grammar": Workload("diverse", tasks=2, group=4, grammar=True),
     "flat": replace(SMALL, flat=True),
     "flat-tools": Workload("diverse", tasks=2, group=4, flat=True),
-    "diverse-x10": Workload("diverse", tasks=40),
+    "scale-x1": Workload("diverse", tasks=2),
+    "scale-x10": Workload("diverse", tasks=20),
 }
 
 

@@ -4,6 +4,6 @@ model: HuggingFaceTB/SmolLM2-135M-Instruct
 env: {id: shop, level: 1}
 algorithm: {name: ppo}
 rollout: {tasks: 6, group: 4}
-updates: 36
+updates: 22
 eval: {episodes: 200}
 seed: 0
