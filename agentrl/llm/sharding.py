@@ -57,7 +57,8 @@ def gathered(model: nn.Module) -> Iterator[None]:
 
 def whole_weights(model: nn.Module, only_trained: bool) -> dict[str, Any]:
     """On the first process, and one at a time, so that no device has to hold them all."""
-    weights, wanted = {}, {name for name, each in model.named_parameters() if each.requires_grad}
+    weights: dict[str, Tensor] = {}
+    wanted = {name for name, each in model.named_parameters() if each.requires_grad}
     copies: dict[int, Tensor] = {}
     for name, weight in model.state_dict(keep_vars=True).items():
         if name in wanted or not only_trained:
