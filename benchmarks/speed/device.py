@@ -19,6 +19,8 @@ import torch
 from contenders import DEVICE, SHARED, lora
 from safetensors.torch import load_file
 from table import HEADER, matrix_rate, measure, row
+from tokenizers.models import BPE
+from tokenizers.pre_tokenizers import ByteLevel
 from transformers import AutoModelForCausalLM, Qwen3Config
 from transformers.utils import get_json_schema
 from workloads import TOOLS, WORKLOADS, Bench, Workload, read_ledger
@@ -59,18 +61,25 @@ def scripted_model(shape: str, workload: Workload, folder: Path) -> str:
     while rest:
         size = next(size for size in itertools.count(3) if rest[:size] not in pieces)
         pieces, rest = [*pieces, rest[:size]], rest[size:]
-    openings = [f"~{number}~" for number in range(1 if workload.kind == "tools" else OPENINGS)]
+    openings = [f"~{number}~\n" for number in range(1 if workload.kind == "tools" else OPENINGS)]
     corpus = [json.dumps(get_json_schema(each)) for each in TOOLS] + [read_ledger(1), *QUESTIONS]
     template = files("trl").joinpath("chat_templates/qwen2_5.jinja").read_text()
-    tokenizer = language_model.make_tokenizer([*corpus, template], template, [*pieces, *openings])
+    tokenizer = language_model.make_tokenizer([*corpus, template], template)
+    # Ordinary entries of the vocabulary, because TRL's parser takes added tokens for control tokens.
+    spec, spelling = json.loads(tokenizer.backend_tokenizer.to_str())["model"], ByteLevel(False, use_regex=False)
+    vocabulary = spec["vocab"]
+
+    def ids(texts: list[str]) -> list[int]:
+        return [vocabulary.setdefault(spelling.pre_tokenize_str(text)[0][0], len(vocabulary)) for text in texts]
+
+    chain = [ids(["\n"]), ids(openings), *([each] for each in ids(pieces)), [tokenizer.eos_token_id]]
+    tokenizer.backend_tokenizer.model = BPE(vocabulary, list(map(tuple, spec["merges"])))
     sizes = dict(zip(SIZES, SHAPES[shape], strict=True))
     config = Qwen3Config(**sizes, eos_token_id=tokenizer.eos_token_id, pad_token_id=tokenizer.pad_token_id)
     with torch.device(DEVICE), torch.no_grad():
         model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
         # Embeddings so large that the layers hardly turn them.
         embeddings, head = model.get_input_embeddings().weight.normal_(std=100), model.lm_head.weight
-        chain = [tokenizer.encode("assistant\n")[-1:], tokenizer.convert_tokens_to_ids(openings)]
-        chain += [[each] for each in [*tokenizer.convert_tokens_to_ids(pieces), tokenizer.eos_token_id]]
         embeddings[chain[1]] = embeddings[chain[1][0]].clone()
         for before, after in itertools.pairwise(chain) if workload.has_tools else ():
             head[after] = embeddings[before[0]] * 0.4 / config.hidden_size
@@ -96,15 +105,15 @@ def trie_against_rows(shape: str) -> tuple[bool, str]:
 
 def tiny_model_learns(folder: Path) -> tuple[bool, str]:
     (folder / "tasks.csv").write_text(
-        "question,answer\n" + "".join(f"{n} {'ab'[n % 2]},{'AB'[n % 2]}\n" for n in range(400))
+        "question,answer\n" + "".join(f"{n} {'ab'[n % 2] * 3},{'AB'[n % 2]}\n" for n in range(400))
     )
     tokenizer = language_model.make_tokenizer(["user assistant a b"])
     config = Qwen3Config(**dict(zip(SIZES, SHAPES["tiny"], strict=True)), initializer_range=0.1)
     AutoModelForCausalLM.from_config(config).save_pretrained(folder / "tiny")
     tokenizer.save_pretrained(folder / "tiny")
     env = {"id": "tasks", "path": folder / "tasks.csv", "grader": "choice"}
-    recipe = {"model": folder / "tiny", "env": env, "algorithm": {"learning_rate": 3e-3}, "rollout": {"tasks": 8}}
-    run = agentrl.train(recipe, updates=80, save_every=80, out=folder / "learned")
+    recipe = {"model": folder / "tiny", "env": env, "algorithm": {"learning_rate": 1e-3}, "rollout": {"tasks": 8}}
+    run = agentrl.train(recipe, updates=40, save_every=40, out=folder / "learned")
     before, after = (run.result[stage]["success_rate"] for stage in ("before", "after"))
     return after > 0.9, f"success {before:.0%} to {after:.0%}"
 
