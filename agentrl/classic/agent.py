@@ -17,7 +17,7 @@ from agentrl.classic.recipe import ClassicRecipe
 from agentrl.memory import keep_freed_memory
 from agentrl.runs.folder import POLICY_FILE, Run
 from agentrl.validation import validate
-from agentrl_envs import UsageError
+from agentrl_envs import UsageError, env_factory
 
 
 class Agent:
@@ -40,7 +40,7 @@ class Agent:
 
     def make_env(self, **options: Any) -> gymnasium.Env:
         """As in training, with any further options, such as `render_mode="human"`."""
-        return Task(self._env.model_copy(update=options).factory()).make()
+        return Task(env_factory(**{**dict(self._env), **options})).make()
 
     def __call__(self, observation: Any, temperature: float = 0.0) -> Any:
         return self._codec.to_env(self.policy.act(self._codec.observations([observation]), self._random, temperature))[

@@ -23,7 +23,7 @@ from tokenizers.models import BPE
 from tokenizers.pre_tokenizers import ByteLevel
 from transformers import AutoModelForCausalLM, Qwen3Config
 from transformers.utils import get_json_schema
-from workloads import TOOLS, WORKLOADS, Bench, Workload, read_ledger
+from workloads import QUESTIONS, TOOLS, WORKLOADS, Bench, Workload, read_ledger
 
 import agentrl
 from agentrl.llm.network import Network
@@ -45,7 +45,6 @@ SHAPES = {
     "1.7b": (2_048, 6_144, 28, 16, 8, 128, 151_936),
     "4b": (2_560, 9_728, 36, 32, 8, 128, 151_936),
 }
-QUESTIONS = [f"A crate holds {number} apples, and some are taken out. " * 6 for number in range(8)]
 MEMORY_CAP = 24e9
 OPENINGS = 64
 

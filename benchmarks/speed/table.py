@@ -10,7 +10,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 import torch
-from workloads import WORKLOADS, Workload, warm_model
+from workloads import QUESTIONS, WORKLOADS, Workload, warm_model
 
 from agentrl.llm.hardware import pick_device, pick_dtype
 from agentrl_envs.table_formats import read_table
@@ -64,15 +64,18 @@ def row(name: str, ours: dict, peer: dict | None, rate: float) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="WORKLOAD", help=f"By default all: {', '.join(WORKLOADS)}.")
-    parser.add_argument("--gsm8k", default="openai/gsm8k", help="A file of questions, or a Hub id.")
+    parser.add_argument(
+        "--gsm8k", help="GSM8K's test file, or openai/gsm8k. Without it, single turns get made-up problems."
+    )
     parser.add_argument("--updates", type=int, default=1, help="For each trainer. The last one is reported.")
     parser.add_argument("--only", choices=["ours", "peer"], help="For profiling one, or tuning the other.")
     parser.add_argument("--micro-batch", type=int, help="TRL's, or the generate loop's batch.")
     parser.add_argument("--warm-model", type=Path, default=Path("runs/bench-model"), help="Made if it is missing.")
     options = parser.parse_args()
     chosen = {name: WORKLOADS[name] for name in options.names or WORKLOADS}
-    needs_questions = not all(each.has_tools for each in chosen.values())
-    questions = read_table(options.gsm8k, split="test", part="main").cells("question")[:8] if needs_questions else []
+    questions = (
+        read_table(options.gsm8k, split="test", part="main").cells("question")[:8] if options.gsm8k else QUESTIONS
+    )
     print(HEADER)
     for name, workload in chosen.items():
         workload = replace(workload, micro_batch=options.micro_batch or workload.micro_batch)

@@ -13,6 +13,11 @@ from agentrl_envs import Tool, ToolEnv, format_call
 
 BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ITEMS = ["lamp", "chair", "desk", "clock", "kettle", "mirror", "rug", "shelf"]
+QUESTIONS = [
+    f"A shop sells a {item} for {17 + 6 * n} dollars. On Monday it sells {3 + n}, on Tuesday twice as many, and "
+    f"on Wednesday {2 + n} fewer than on Tuesday. It pays a fifth of its takings as rent. How much does it keep?"
+    for n, item in enumerate(ITEMS)
+]
 PAGES = 11
 PAGE_LINES = 7
 # Both trainers draw from this, so rewards vary within every group and neither can skip an episode.
