@@ -227,6 +227,9 @@ def test_a_tool_env_with_a_task_file():
     assert env.reset(seed=0)[0] == "Who, then?"
     _, reward, _, _, info = env.step("007")
     assert (reward, info["is_success"], info["reward_parts"]) == (1.5, True, {"right": 1, "polite": 0.5})
+    twice = Own(saved(table_text([["id", *HEADER], *([n, f"Task {n % 40}", 1] for n in range(80))])))
+    splits = [{twice.reset(seed=n, options={"split": split})[0] for n in range(80)} for split in ("train", "test")]
+    assert splits[0].isdisjoint(splits[1])
 
 
 def test_paths_within_a_recipe_are_relative_to_it(tmp_path):

@@ -7,13 +7,18 @@ from pathlib import Path
 import numpy as np
 
 from agentrl_envs.errors import UsageError
+from agentrl_envs.prompts import USUAL_COLUMNS, as_text
 from agentrl_envs.splits import FIRST_SEED, SHARE, Split, fingerprint
 from agentrl_envs.tables import Row, Table
 
 Source = str | Path | None
 
 
-def whole_rows(table: Table) -> Iterable[str]:
+def _likely_identities(table: Table) -> Iterable[str]:
+    """The usual prompt columns, so that an id cannot hide a duplicate. Where none varies, the whole row."""
+    columns = [list(map(as_text, table.cells(name))) for name in filter(None, map(table.find, USUAL_COLUMNS))]
+    if any(len(set(cells)) > 1 for cells in columns):
+        return map("\x00".join, zip(*columns, strict=True))
     return map(repr, table.frame.itertuples(index=False, name=None))
 
 
@@ -27,7 +32,7 @@ class TaskFile:
         self,
         path: Source,
         test_path: Source,
-        identities: Callable[[Table], Iterable[str]] = whole_rows,
+        identities: Callable[[Table], Iterable[str]] = _likely_identities,
         columns: Collection[str] = (),
         part: str | None = None,
         test_share: float | None = None,

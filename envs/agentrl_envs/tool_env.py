@@ -137,10 +137,10 @@ class ToolEnv(gymnasium.Env[str, str]):
             observation, info["invalid"] = "Error: reply with a tool call", True
         elif (observation := self._worker.run(partial(self.on_message, action), self.hook_seconds)) is None:
             observation, self._final_answer = "", action
-        # Grading happens outside the tool call, so that a broken grader is not blamed on the agent.
         self._actions.append(action)
         results = info.get("tool_results") or [{"role": "user", "content": observation}]
         self._messages += exchange(action, self._turn, None if self._answered else results)
+        # Grading happens outside the tool call, so that a broken grader is not blamed on the agent.
         if self._final_answer is not None and not self._finished:
             grade = Grade.of(self._worker.run(partial(self.grade, self._final_answer), self.hook_seconds))
             self.finish(grade.reward, grade.success)
